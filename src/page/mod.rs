@@ -1,0 +1,3 @@
+//! Body bytes in, facts out.
+
+pub mod decode;

@@ -1,0 +1,157 @@
+//! The one spelling of a host that rules, pacing, TLS and the log all use.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::TargetError;
+use crate::text::excerpt;
+
+/// A name in lower-case ASCII without a trailing dot, or an address in its standard form.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Host {
+    /// As it stands in a URL, so an IPv6 address has its brackets.
+    text: Arc<str>,
+    ip: Option<IpAddr>,
+}
+
+impl Host {
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// The address, if the host is written as one.
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.ip
+    }
+
+    /// The host as a certificate names it: an IPv6 address loses its brackets.
+    pub fn bare(&self) -> &str {
+        self.text.trim_matches(['[', ']'])
+    }
+
+    /// Whether the text alone says that this is the local machine.
+    pub fn is_loopback(&self) -> bool {
+        self.ip.map_or_else(|| self.as_str() == "localhost", |ip| ip.is_loopback())
+    }
+
+    /// The host and then each name above it: `a.b.org`, `b.org`, `org`. An address has only itself.
+    pub fn and_parents(&self) -> impl Iterator<Item = &str> {
+        let named = self.ip.is_none();
+        std::iter::successors(Some(self.as_str()), move |name| {
+            name.split_once('.').filter(|_| named).map(|(_, parent)| parent)
+        })
+    }
+
+    /// The registrable domain (`bbc.co.uk` for `news.bbc.co.uk`), or the host where there is none.
+    pub fn domain(&self) -> &str {
+        match self.ip {
+            Some(_) => &self.text,
+            None => psl::domain_str(&self.text).unwrap_or(&self.text),
+        }
+    }
+
+    /// The host without a leading `www.`, which nearly always names the same server.
+    pub fn without_www(&self) -> &str {
+        let shorter = self.text.strip_prefix("www.");
+        shorter.filter(|rest| rest.len() >= self.domain().len()).unwrap_or(&self.text)
+    }
+
+    /// Whether unrelated owners register names under this one, as under `co.uk` or `github.io`.
+    pub fn is_public_suffix(&self) -> bool {
+        let listed = |suffix: psl::Suffix| suffix.is_known() && suffix.as_bytes() == self.text.as_bytes();
+        self.ip.is_none() && psl::suffix(self.text.as_bytes()).is_some_and(listed)
+    }
+}
+
+impl FromStr for Host {
+    type Err = TargetError;
+
+    fn from_str(text: &str) -> Result<Self, TargetError> {
+        let invalid = || TargetError::Host(excerpt(text));
+        if let Ok(ip) = text.parse::<IpAddr>() {
+            return Ok(ip.into());
+        }
+        match url::Host::parse(text).map_err(|_| invalid())? {
+            url::Host::Ipv4(ip) => Ok(IpAddr::V4(ip).into()),
+            url::Host::Ipv6(ip) => Ok(IpAddr::V6(ip).into()),
+            url::Host::Domain(name) => {
+                let name = name.strip_suffix('.').unwrap_or(&name);
+                let in_name = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+                let is_label = |label: &str| (1..=63).contains(&label.len()) && label.bytes().all(in_name);
+                if name.len() > 253 || !name.split('.').all(is_label) {
+                    return Err(invalid());
+                }
+                Ok(Self { text: name.into(), ip: None })
+            }
+        }
+    }
+}
+
+impl From<IpAddr> for Host {
+    fn from(ip: IpAddr) -> Self {
+        // `::ffff:10.0.0.1` reaches 10.0.0.1, so it has to meet the same rules.
+        let ip = ip.to_canonical();
+        let text = match ip {
+            IpAddr::V4(ip) => ip.to_string(),
+            IpAddr::V6(ip) => format!("[{ip}]"),
+        };
+        Self { text: text.into(), ip: Some(ip) }
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host(text: &str) -> Host {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn every_spelling_of_a_host_is_one_host() {
+        for (written, canonical) in [
+            ("A.Test.", "a.test"),
+            ("Bücher.example", "xn--bcher-kva.example"),
+            ("a%2Etest", "a.test"),
+            ("0x7f.1", "127.0.0.1"),
+            ("2130706433", "127.0.0.1"),
+            ("127.0.0.1.", "127.0.0.1"),
+            ("[::FFFF:10.0.0.1]", "10.0.0.1"),
+            ("[0:0::1]", "[::1]"),
+            ("::1", "[::1]"),
+        ] {
+            assert_eq!(host(written).as_str(), canonical, "{written}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_host_is_refused() {
+        for text in ["", ".", "a..test", "a.test..", "a b", "*.a.test", "1.2.3.4.5", &"a".repeat(64)] {
+            assert!(text.parse::<Host>().is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_name_has_parents_and_an_address_has_none() {
+        assert_eq!(host("a.b.org").and_parents().collect::<Vec<_>>(), ["a.b.org", "b.org", "org"]);
+        assert_eq!(host("10.0.0.1").and_parents().collect::<Vec<_>>(), ["10.0.0.1"]);
+    }
+
+    #[test]
+    fn domains_follow_the_public_suffix_list() {
+        assert_eq!(host("news.bbc.co.uk").domain(), "bbc.co.uk");
+        assert_eq!(host("x.a.test").domain(), "a.test");
+        assert_eq!(host("www.a.test").without_www(), "a.test");
+        assert_eq!(host("www.co.uk").without_www(), "www.co.uk");
+        assert!(host("co.uk").is_public_suffix() && host("github.io").is_public_suffix());
+        assert!(!host("localhost").is_public_suffix() && !host("a.github.io").is_public_suffix());
+    }
+}
