@@ -1,4 +1,5 @@
 #![allow(dead_code)]
+mod launch;
 mod page;
 mod purpose;
 mod robots;

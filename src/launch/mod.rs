@@ -1,0 +1,130 @@
+//! Pointing an unmodified program at the proxy: variables, the helper files they name, and running it.
+//!
+//! Clients disagree about both how a proxy is named and how a CA is trusted. `plan` decides, without I/O,
+//! what each one needs; this file reads what the user already has and writes the result.
+
+mod bypass;
+mod cause;
+mod plan;
+mod supervise;
+mod trust;
+mod words;
+
+use std::collections::BTreeSet;
+use std::env::{self, VarError};
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use rustls::pki_types::CertificateDer;
+use url::Url;
+
+pub use cause::likely_cause;
+use plan::{Helper, Inherited, Plan};
+pub use supervise::supervise;
+use trust::Trust;
+
+/// The variables that send a program's requests through the proxy.
+pub struct Environment {
+    variables: Vec<(&'static str, String)>,
+}
+
+impl Environment {
+    /// The variables as lines for a POSIX shell to `eval`.
+    pub fn shell_exports(&self) -> String {
+        self.variables.iter().map(|(name, value)| format!("export {name}={}\n", words::quote(value))).collect()
+    }
+}
+
+/// Writes the helper files into `dir`, and returns the variables that name them and `proxy`.
+pub fn prepare(proxy: &Url, ca_pem: &str, dir: &Path) -> anyhow::Result<Environment> {
+    let dir = std::path::absolute(dir).context("cannot locate the folder for client settings")?;
+    let trust = Trust::new(ca_pem, roots())?;
+    let Plan { variables, helpers } = Plan::new(proxy, &trust, &dir, &inherited()?)?;
+    for helper in &helpers {
+        write(helper).with_context(|| format!("cannot write {}", helper.path.display()))?;
+    }
+    Ok(Environment { variables })
+}
+
+/// The hosts that the user's `no_proxy` and `NO_PROXY` let past the proxy.
+pub fn bypassed_hosts() -> Vec<String> {
+    bypass::hosts(bypass::VARIABLES.map(|name| env::var_os(name).unwrap_or_default().to_string_lossy().into_owned()))
+}
+
+/// What the user trusts already, which hosts that are not intercepted still need.
+fn roots() -> Vec<CertificateDer<'static>> {
+    let mut roots = rustls_native_certs::load_native_certs().certs;
+    let own: BTreeSet<PathBuf> = plan::CA_VARIABLES.iter().filter_map(env::var_os).map(PathBuf::from).collect();
+    for file in own {
+        roots.extend(rustls_native_certs::load_certs_from_paths(Some(&file), None).certs);
+    }
+    roots
+}
+
+fn inherited() -> anyhow::Result<Inherited> {
+    let variable = |name: &str| match env::var(name) {
+        Err(VarError::NotUnicode(_)) => bail!("{name} is not valid UTF-8, so it cannot be extended"),
+        value => Ok(value.unwrap_or_default()),
+    };
+    let path = variable("PATH")?;
+    Ok(Inherited {
+        browsers: plan::BROWSERS.iter().filter_map(|name| Some((*name, find(name, &path)?))).collect(),
+        path,
+        python_path: variable("PYTHONPATH")?,
+        node_options: variable("NODE_OPTIONS")?,
+        java_options: variable("JAVA_TOOL_OPTIONS")?,
+        bypassed: bypassed_hosts(),
+        wgetrc: wgetrc()?,
+    })
+}
+
+/// The program itself, never an earlier wrapper of ours.
+fn find(program: &str, path: &str) -> Option<String> {
+    let folders = env::split_paths(path).filter(|folder| folder.is_absolute() && !folder.ends_with(plan::BIN));
+    folders.map(|folder| folder.join(program)).find(|file| file.is_file())?.into_os_string().into_string().ok()
+}
+
+fn wgetrc() -> anyhow::Result<Vec<u8>> {
+    let named = env::var_os("WGETRC").filter(|name| !name.is_empty()).map(PathBuf::from);
+    let Some(file) = named.or_else(|| Some(env::home_dir()?.join(".wgetrc"))).filter(|file| file.is_file()) else {
+        return Ok(Vec::new());
+    };
+    fs::read(&file).with_context(|| format!("cannot read wget's settings in {}", file.display()))
+}
+
+/// Replaces the file in one step, because a program started earlier may be reading it.
+fn write(helper: &Helper) -> io::Result<()> {
+    let folder = helper.path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(&helper.content)?;
+    #[cfg(unix)]
+    file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(helper.mode))?;
+    Ok(file.into_temp_path().persist(&helper.path)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exports_keep_outside_text_as_text() {
+        let environment = Environment { variables: vec![("A", "plain".into()), ("B", "it's $(id)".into())] };
+        assert_eq!(environment.shell_exports(), "export A=plain\nexport B='it'\"'\"'s $(id)'\n");
+    }
+
+    #[test]
+    fn the_files_can_be_written_again_into_an_awkward_folder() {
+        let temp = tempfile::tempdir().unwrap();
+        let dir = temp.path().join("it's a folder");
+        let proxy = Url::parse("http://127.0.0.1:3128").unwrap();
+        let ca = trust::tests::ca();
+        let first = prepare(&proxy, &ca, &dir).unwrap();
+        let second = prepare(&proxy, &ca, &dir).unwrap();
+        assert_eq!(first.variables, second.variables);
+        let (_, bundle) = second.variables.iter().find(|(name, _)| *name == "SSL_CERT_FILE").unwrap();
+        assert!(fs::read_to_string(bundle).unwrap().starts_with(&ca));
+    }
+}
