@@ -56,9 +56,10 @@ pub fn bypassed_hosts() -> Vec<String> {
 /// What the user trusts already, which hosts that are not intercepted still need.
 fn roots() -> Vec<CertificateDer<'static>> {
     let mut roots = rustls_native_certs::load_native_certs().certs;
-    let own: BTreeSet<PathBuf> = plan::CA_VARIABLES.iter().filter_map(env::var_os).map(PathBuf::from).collect();
-    for file in own {
-        roots.extend(rustls_native_certs::load_certs_from_paths(Some(&file), None).certs);
+    let read_already = env::var_os("SSL_CERT_FILE");
+    let files: BTreeSet<_> = plan::CA_VARIABLES.iter().filter_map(env::var_os).collect();
+    for file in files.iter().filter(|&file| Some(file) != read_already.as_ref()) {
+        roots.extend(rustls_native_certs::load_certs_from_paths(Some(file.as_ref()), None).certs);
     }
     roots
 }

@@ -175,7 +175,8 @@ fn prepend(dir: &Path, folder: &str, list: &str) -> anyhow::Result<String> {
     Ok(joined.display().to_string())
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use super::*;
     use crate::launch::trust::tests::ca;
