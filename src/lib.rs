@@ -1,13 +1,34 @@
-#![allow(dead_code)]
-mod launch;
-mod page;
-mod purpose;
-mod robots;
-mod target;
+//! Politegate is an HTTP(S) intercepting proxy that makes an unmodified scraper a responsible one.
+//!
+//! The interface is the `politegate` command. This library only gives that command a home.
+//!
+//! A module imports only from those listed after it, and `tests/layers.rs` holds it to that. To follow a
+//! request, start at `proxy/exchange.rs`.
+
+// The shell, which does the I/O.
+mod cli; // the commands; the only place where the parts are wired together
+mod launch; // the settings that send another program through the proxy
+mod admin; // the admin port
+mod proxy; // connections, tunnels, and the phases of a request
+mod site; // robots.txt: fetched once, stored, revalidated
+mod upstream; // the one way out: guard, dial, pool, send
+mod pacer; // the queues that hand out a `Permit`
+mod audit; // the hash-chained log
+mod store; // state.db
+mod ca; // the certificate authority
+mod config; // from YAML and flags to a `Policy`
+mod clock; // steady time
+mod disk; // whole files, and blocking work
+
+// The core, which has no socket, file, clock or randomness.
+mod policy; // from facts to a `Refusal` or a go-ahead
+mod page; // from body bytes to facts
+mod robots; // RFC 9309
+mod purpose; // what a crawl is for
+mod target; // the URL, parsed once
+mod text; // outside text made fit to quote
+
 #[cfg(test)]
 mod testing;
-mod text;
 
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::SUCCESS
-}
+pub use cli::main;

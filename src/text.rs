@@ -1,6 +1,7 @@
-//! Outside text made fit to quote, and the digest that names a text.
+//! Things put into words for a refusal, a record or a terminal.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 /// `text` with control and direction-changing characters spelled out, so that a terminal shows them
 /// instead of obeying them.
@@ -29,6 +30,23 @@ pub fn excerpt(text: &str) -> String {
         Some((end, _)) => format!("{}…", printable(&text[..end])),
         None => printable(text).into_owned(),
     }
+}
+
+/// A length of time as a policy writes it: `250ms`, `1.5s`, `2m 30s`.
+pub fn span(time: Duration) -> String {
+    match time.as_millis() {
+        0..1000 => format!("{}ms", time.as_millis()),
+        1000..60_000 => format!("{}s", (time.as_secs_f64() * 100.0).round() / 100.0),
+        _ => humantime::format_duration(Duration::from_secs(time.as_secs())).to_string(),
+    }
+}
+
+/// An error and the errors behind it, in one line.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    let mut texts: Vec<_> =
+        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
+    texts.dedup();
+    excerpt(&texts.join(": "))
 }
 
 /// SHA-256 in lower-case hexadecimal.

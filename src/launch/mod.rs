@@ -13,7 +13,6 @@ mod words;
 use std::collections::BTreeSet;
 use std::env::{self, VarError};
 use std::fs;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -21,9 +20,12 @@ use rustls::pki_types::CertificateDer;
 use url::Url;
 
 pub use cause::likely_cause;
-use plan::{Helper, Inherited, Plan};
+use plan::{Inherited, Plan};
 pub use supervise::supervise;
 use trust::Trust;
+pub use words::quote;
+
+use crate::disk;
 
 /// The variables that send a program's requests through the proxy.
 pub struct Environment {
@@ -43,7 +45,8 @@ pub fn prepare(proxy: &Url, ca_pem: &str, dir: &Path) -> anyhow::Result<Environm
     let trust = Trust::new(ca_pem, roots())?;
     let Plan { variables, helpers } = Plan::new(proxy, &trust, &dir, &inherited()?)?;
     for helper in &helpers {
-        write(helper).with_context(|| format!("cannot write {}", helper.path.display()))?;
+        disk::write_whole(&helper.path, &helper.content, helper.mode)
+            .with_context(|| format!("cannot write {}", helper.path.display()))?;
     }
     Ok(Environment { variables })
 }
@@ -93,17 +96,6 @@ fn wgetrc() -> anyhow::Result<Vec<u8>> {
         return Ok(Vec::new());
     };
     fs::read(&file).with_context(|| format!("cannot read wget's settings in {}", file.display()))
-}
-
-/// Replaces the file in one step, because a program started earlier may be reading it.
-fn write(helper: &Helper) -> io::Result<()> {
-    let folder = helper.path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&helper.content)?;
-    #[cfg(unix)]
-    file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(helper.mode))?;
-    Ok(file.into_temp_path().persist(&helper.path)?)
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use crate::text::excerpt;
 const LONGEST_URL: usize = 16 * 1024;
 
 /// An `http` or `https` URL without its user name, password and fragment.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
     origin: Origin,
     written: PathAndQuery,

@@ -1,0 +1,225 @@
+//! The lines of the log. Field names are a public interface: add to them, and never change one.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::policy::robots::Consulted;
+use crate::policy::{Action, Findings, Policy, Reason, Refusal};
+use crate::purpose::Purposes;
+
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Queries,
+    Robots,
+    Blocks,
+    Overrides,
+    Policy,
+}
+
+impl Stream {
+    /// Folder names, in the order of the variants.
+    pub const NAMES: [&str; 5] = ["queries", "robots", "blocks", "overrides", "policy"];
+}
+
+pub trait Event: Serialize {
+    const STREAM: Stream;
+    const NAME: &'static str;
+}
+
+macro_rules! events {
+    ($($event:ty => $stream:ident $name:literal,)*) => {$(
+        impl Event for $event {
+            const STREAM: Stream = Stream::$stream;
+            const NAME: &'static str = $name;
+        }
+    )*};
+}
+
+events! {
+    Send<'_> => Queries "send",
+    Record => Queries "query",
+    RobotsFetch<'_> => Robots "robots-fetch",
+    Forget<'_> => Robots "forget",
+    DomainBlock<'_> => Blocks "domain-block",
+    CrawlDelay<'_> => Overrides "crawl-delay",
+    PolicyLoad<'_> => Policy "policy-load",
+}
+
+/// Written before a request leaves.
+#[derive(Serialize)]
+pub struct Send<'a> {
+    pub id: Uuid,
+    pub attempt: u32,
+    pub client: Option<&'a str>,
+    pub method: &'a str,
+    pub url: &'a str,
+    pub source_ip: IpAddr,
+}
+
+/// All that became of one request.
+#[derive(Clone, Debug, Serialize)]
+pub struct Record {
+    pub id: Uuid,
+    pub instance: Arc<str>,
+    pub client: Option<Arc<str>>,
+    pub client_ip: Option<IpAddr>,
+    pub initiator: Initiator,
+    pub method: String,
+    pub url: String,
+    pub decision: Decision,
+    pub reason: Option<Reason>,
+    pub evidence: Option<String>,
+    pub setting: Option<&'static str>,
+    pub findings: Findings,
+    pub because: Option<Arc<str>>,
+    pub status: Option<u16>,
+    pub origin_status: Option<u16>,
+    pub source_ip: Option<IpAddr>,
+    pub origin_ip: Option<IpAddr>,
+    pub user_agent: Option<String>,
+    pub client_user_agent: Option<String>,
+    pub robots: Consulted,
+    pub wait_ms: u64,
+    pub duration_ms: u64,
+    pub content_type: Option<String>,
+    pub bytes: u64,
+    pub complete: bool,
+    pub inspected: Inspected,
+    pub paid: Option<String>,
+    pub mode: &'static str,
+    pub purposes: Purposes,
+    pub policy: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Initiator {
+    Client,
+    Proxy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Decision {
+    Allow,
+    Refuse,
+    Withhold,
+    Error,
+}
+
+/// How much of a body was read for a verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Inspected {
+    None,
+}
+
+impl Record {
+    /// The record of a request that the proxy makes for itself, until a client is filled in.
+    pub fn new(instance: Arc<str>, policy: &Policy, method: &str, url: String) -> Self {
+        Self {
+            id: Uuid::now_v7(),
+            instance,
+            client: None,
+            client_ip: None,
+            initiator: Initiator::Proxy,
+            method: method.to_owned(),
+            url,
+            decision: Decision::Allow,
+            reason: None,
+            evidence: None,
+            setting: None,
+            findings: Findings::default(),
+            because: None,
+            status: None,
+            origin_status: None,
+            source_ip: None,
+            origin_ip: None,
+            user_agent: None,
+            client_user_agent: None,
+            robots: Consulted::default(),
+            wait_ms: 0,
+            duration_ms: 0,
+            content_type: None,
+            bytes: 0,
+            complete: false,
+            inspected: Inspected::None,
+            paid: None,
+            mode: "enforce",
+            purposes: policy.purposes,
+            policy: policy.hash.clone(),
+        }
+    }
+
+    /// The scraper gets `refusal` and nothing of the site's.
+    pub fn refused(&mut self, refusal: &Refusal) {
+        let (decision, action) = match self.origin_status {
+            _ if refusal.reason.is_failure() => (Decision::Error, None),
+            Some(_) => (Decision::Withhold, Some(Action::Withhold)),
+            None => (Decision::Refuse, Some(Action::Refuse)),
+        };
+        self.decision = decision;
+        if let Some(action) = action {
+            self.findings.add(refusal, action);
+        }
+        self.cut_short(refusal);
+    }
+
+    /// The response was on its way when `failure` ended it.
+    pub fn cut_short(&mut self, failure: &Refusal) {
+        self.reason = Some(failure.reason);
+        self.evidence = Some(failure.evidence.clone());
+        self.setting = failure.setting;
+    }
+}
+
+#[derive(Serialize)]
+pub struct RobotsFetch<'a> {
+    pub domain: &'a str,
+    pub url: &'a str,
+    pub status: Option<u16>,
+    pub rules_hash: Option<&'a str>,
+    pub etag: Option<&'a str>,
+    pub changed: bool,
+    /// What was odd about the file, or why there was none to read.
+    pub note: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct Forget<'a> {
+    pub domain: &'a str,
+}
+
+#[derive(Serialize)]
+pub struct DomainBlock<'a> {
+    pub domain: &'a str,
+    pub path: Option<&'a str>,
+    pub reason: &'a str,
+    pub blocked_by: Option<&'a str>,
+    /// `added` or `removed`.
+    pub change: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct CrawlDelay<'a> {
+    pub domain: &'a str,
+    pub requested_delay: f64,
+    pub applied_delay: f64,
+    pub review: bool,
+}
+
+#[derive(Serialize)]
+pub struct PolicyLoad<'a> {
+    pub policy: &'a str,
+    #[serde(flatten)]
+    pub source: &'a crate::config::Source,
+}
+
+impl std::fmt::Display for Decision {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,177 @@
+//! The audit log: hash-chained streams of events, and the texts of the site files that they cite.
+
+mod chain;
+mod changes;
+pub mod events;
+mod query;
+mod tally;
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+
+use self::chain::{Chain, Entry};
+use self::events::{Event, Record, Stream};
+pub use self::query::Query;
+pub use self::tally::Tally;
+use crate::disk;
+use crate::policy::{Reason, Refusal};
+use crate::text::sha256;
+
+/// How many lines of a stream are kept in memory while it cannot be written.
+const LONGEST_BACKLOG: usize = 20_000;
+
+pub struct Audit {
+    folder: PathBuf,
+    pub instance: Arc<str>,
+    streams: [Mutex<Writer>; Stream::NAMES.len()],
+    tally: Mutex<Tally>,
+    live: broadcast::Sender<Live>,
+}
+
+/// What is happening now, for a person who is watching.
+#[derive(Clone)]
+pub enum Live {
+    Holding { url: String, wait: Duration, why: String },
+    Finished(Arc<Record>),
+}
+
+struct Writer {
+    name: &'static str,
+    chain: Chain,
+    /// Lines about things that happened although they could not be logged at the time.
+    backlog: VecDeque<Entry>,
+    lost: u64,
+    failing: bool,
+}
+
+impl Audit {
+    pub fn new(folder: PathBuf, instance: Arc<str>) -> Self {
+        let streams = Stream::NAMES.map(|name| {
+            let chain = Chain::new(folder.join(name), instance.clone());
+            Mutex::new(Writer { name, chain, backlog: VecDeque::new(), lost: 0, failing: false })
+        });
+        Self { folder, instance, streams, tally: Mutex::default(), live: broadcast::Sender::new(1024) }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Logs something that must not happen unless it is logged.
+    pub fn write<E: Event>(&self, event: &E) -> Result<(), Refusal> {
+        self.append(event, false).map_err(|error| unavailable(&error))
+    }
+
+    /// Logs something that has happened. If that fails, the line waits until the log is back.
+    pub fn note<E: Event>(&self, event: &E) {
+        self.append(event, true).ok();
+    }
+
+    fn append<E: Event>(&self, event: &E, can_wait: bool) -> io::Result<()> {
+        let mut fields = Vec::with_capacity(1024);
+        serde_json::to_writer(&mut fields, event)?;
+        let mut writer = self.streams[E::STREAM as usize].lock();
+        let entry = Entry { event: E::NAME, time: Timestamp::now(), fields };
+        let written = writer.catch_up().and_then(|()| writer.append(&entry));
+        match written {
+            Err(_) if can_wait && writer.backlog.len() < LONGEST_BACKLOG => writer.backlog.push_back(entry),
+            Err(_) if can_wait => writer.lost += 1,
+            _ => {}
+        }
+        written
+    }
+
+    fn finish(&self, record: &Record) {
+        self.note(record);
+        self.tally.lock().count(record);
+        self.publish(|| Live::Finished(record.clone().into()));
+    }
+
+    fn publish(&self, event: impl FnOnce() -> Live) {
+        if self.live.receiver_count() > 0 {
+            self.live.send(event()).ok();
+        }
+    }
+
+    pub fn watch(&self) -> broadcast::Receiver<Live> {
+        self.live.subscribe()
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.tally.lock().clone()
+    }
+
+    pub fn is_writable(&self) -> bool {
+        !self.streams[Stream::Queries as usize].lock().failing
+    }
+
+    /// Writes any backlog and flushes to disk, so that the lines also outlive the machine. Blocks.
+    pub fn sync(&self) -> io::Result<()> {
+        let sync = |stream: &Mutex<Writer>| {
+            let mut writer = stream.lock();
+            writer.catch_up()?;
+            let unsynced = writer.chain.take_unsynced();
+            drop(writer);
+            unsynced.map_or(Ok(()), |file| file.sync_data())
+        };
+        self.streams.iter().map(sync).fold(Ok(()), Result::and)
+    }
+
+    /// Keeps the text of a site file, once, under the hash that this returns. Blocks.
+    pub fn keep_text(&self, text: &[u8]) -> Result<String, Refusal> {
+        let hash = sha256(text);
+        if self.text(&hash).is_none() {
+            disk::write_whole(&self.text_path(&hash), text, disk::PUBLIC).map_err(|error| unavailable(&error))?;
+        }
+        Ok(hash)
+    }
+
+    /// The text that was kept under `hash`, if it is still there and intact. Blocks.
+    pub fn text(&self, hash: &str) -> Option<Vec<u8>> {
+        fs::read(self.text_path(hash)).ok().filter(|text| sha256(text) == hash)
+    }
+
+    fn text_path(&self, hash: &str) -> PathBuf {
+        self.folder.join("site-files").join(hash.get(..2).unwrap_or_default()).join(format!("{hash}.txt"))
+    }
+}
+
+impl Writer {
+    fn catch_up(&mut self) -> io::Result<()> {
+        while let Some(entry) = self.backlog.pop_front() {
+            if let Err(error) = self.append(&entry) {
+                self.backlog.push_front(entry);
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, entry: &Entry) -> io::Result<()> {
+        let written = self.chain.append(entry);
+        match (&written, std::mem::replace(&mut self.failing, written.is_err())) {
+            (Err(error), false) => tracing::error!("the {} log cannot be written: {error}", self.name),
+            (Ok(()), true) => {
+                let lost = std::mem::take(&mut self.lost);
+                tracing::warn!(
+                    "the {} log can be written again; {lost} records did not fit in memory meanwhile",
+                    self.name
+                );
+            }
+            _ => {}
+        }
+        written
+    }
+}
+
+fn unavailable(error: &io::Error) -> Refusal {
+    let evidence = format!("the audit log cannot be written ({error}), and nothing is sent unlogged");
+    Refusal::new(Reason::AuditUnavailable, evidence).setting("--state").retry_after(Duration::from_secs(5))
+}

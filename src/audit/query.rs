@@ -1,0 +1,91 @@
+//! The guard that owns a request's record, so that there is exactly one however the request ends.
+
+use std::net::IpAddr;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::events::{Decision, Record, Send};
+use super::{Audit, Live};
+use crate::policy::{Policy, Reason, Refusal};
+
+/// Writes its [`Record`] when dropped.
+pub struct Query {
+    audit: Arc<Audit>,
+    record: Record,
+    started: Instant,
+    sends: u32,
+}
+
+impl Query {
+    pub fn begin(audit: &Arc<Audit>, policy: &Policy, method: &str, url: String) -> Self {
+        let record = Record::new(audit.instance.clone(), policy, method, url);
+        Self { audit: audit.clone(), record, started: Instant::now(), sends: 0 }
+    }
+
+    /// Logs that the request is about to leave. If this fails, it must not.
+    pub fn send(&mut self, source_ip: IpAddr, origin_ip: IpAddr) -> Result<(), Refusal> {
+        let Record { id, client, method, url, .. } = &self.record;
+        self.audit.write(&Send {
+            id: *id,
+            attempt: self.sends + 1,
+            client: client.as_deref(),
+            method,
+            url,
+            source_ip,
+        })?;
+        self.sends += 1;
+        self.record.source_ip = Some(source_ip);
+        self.record.origin_ip = Some(origin_ip);
+        if self.sends == 1 {
+            self.record.wait_ms = millis(self.elapsed());
+        }
+        Ok(())
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Tells whoever is watching that the request has to wait.
+    pub fn holding(&self, wait: Duration, why: impl FnOnce() -> String) {
+        self.audit.publish(|| Live::Holding { url: self.record.url.clone(), wait, why: why() });
+    }
+}
+
+impl Drop for Query {
+    fn drop(&mut self) {
+        let record = &mut self.record;
+        if !record.complete && record.evidence.is_none() {
+            let answered = record.status.is_some();
+            let when = if answered { "before the end of the response" } else { "before there was a response" };
+            record.decision = if answered { record.decision } else { Decision::Error };
+            record.cut_short(&Refusal::new(Reason::Abandoned, format!("the connection was closed {when}")));
+        }
+        record.duration_ms = millis(self.started.elapsed());
+        if self.sends == 0 {
+            record.wait_ms = record.duration_ms;
+        }
+        self.audit.finish(record);
+    }
+}
+
+fn millis(time: Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+impl Deref for Query {
+    type Target = Record;
+
+    fn deref(&self) -> &Record {
+        &self.record
+    }
+}
+
+impl DerefMut for Query {
+    fn deref_mut(&mut self) -> &mut Record {
+        &mut self.record
+    }
+}

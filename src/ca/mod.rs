@@ -1,0 +1,215 @@
+//! The certificate authority with which the proxy stands in for each site.
+
+mod files;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Context;
+use base64::prelude::*;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use rcgen::{CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose};
+use rustls::client::danger::ServerCertVerifier;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, UnixTime};
+use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
+use rustls::{RootCertStore, ServerConfig};
+use time::{Duration, OffsetDateTime};
+
+use self::files::Signer;
+use crate::target::Host;
+
+/// Far under what any browser allows, a limit that keeps falling.
+const LEAF_LIFETIME: Duration = Duration::days(14);
+/// A cached leaf is replaced at this age, long before a connection could outlive it.
+const LEAF_RENEWAL: Duration = Duration::days(7);
+/// For clients whose clocks are behind.
+const BACKDATING: Duration = Duration::days(1);
+const EXPIRY_WARNING: Duration = Duration::days(30);
+const MOST_LEAVES: u64 = 10_000;
+
+pub struct Authority {
+    signer: Signer,
+    /// One key for all leaves, which never leaves memory and is not the CA's.
+    leaf_key: (KeyPair, Arc<dyn SigningKey>),
+    provider: Arc<CryptoProvider>,
+    leaves: Cache<Host, Arc<Leaf>>,
+}
+
+pub struct Leaf {
+    pub tls: Arc<ServerConfig>,
+    certified: Arc<CertifiedKey>,
+    issued: OffsetDateTime,
+}
+
+impl Authority {
+    pub fn open(folder: &Path, now: OffsetDateTime) -> anyhow::Result<Self> {
+        let open = || {
+            let (provider, key) = (Arc::new(aws_lc_rs::default_provider()), KeyPair::generate()?);
+            let signing =
+                provider.key_provider.load_private_key(PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
+            let leaves = Cache::builder().max_capacity(MOST_LEAVES).eviction_policy(EvictionPolicy::lru()).build();
+            let authority =
+                Self { signer: files::load_or_create(folder, now)?, leaf_key: (key, signing), provider, leaves };
+            authority
+                .verify(&"politegate.example".parse()?, now)
+                .context("a certificate that it issues does not verify")?;
+            anyhow::Ok(authority)
+        };
+        open().with_context(|| format!("no usable CA in {}", folder.display()))
+    }
+
+    /// The certificate that clients have to trust. It is written afresh, as a user's file may hold a key too.
+    pub fn pem(&self) -> String {
+        let block = |der: &CertificateDer| {
+            let lines: Vec<_> = der.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk)).collect();
+            format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+        };
+        self.signer.chain.iter().map(block).collect()
+    }
+
+    pub fn expiry_warning(&self, now: OffsetDateTime) -> Option<String> {
+        let expires = self.signer.expires;
+        (expires - now < EXPIRY_WARNING)
+            .then(|| format!("the CA expires on {}, and HTTPS stops working then", expires.date()))
+    }
+
+    /// First visits that come at once share one issuance.
+    pub fn leaf(&self, host: &Host, now: OffsetDateTime) -> Result<Arc<Leaf>, Arc<anyhow::Error>> {
+        let current = |leaf: &Arc<Leaf>| (Duration::ZERO - BACKDATING..LEAF_RENEWAL).contains(&(now - leaf.issued));
+        if let Some(leaf) = self.leaves.get(host) {
+            if current(&leaf) {
+                return Ok(leaf);
+            }
+            self.leaves.invalidate(host);
+        }
+        self.leaves.try_get_with_by_ref(host, || self.issue(host, now).map(Arc::new))
+    }
+
+    fn issue(&self, host: &Host, now: OffsetDateTime) -> anyhow::Result<Leaf> {
+        let mut params = CertificateParams::new([host.bare().to_owned()])?;
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::OrganizationName, "Politegate");
+        // Clients go by the alternative name, and a common name has room for only 64 characters.
+        if host.bare().len() <= 64 {
+            params.distinguished_name.push(DnType::CommonName, host.bare());
+        }
+        params.serial_number = Some(random_serial());
+        (params.not_before, params.not_after) = (now - BACKDATING, self.signer.expires.min(now + LEAF_LIFETIME));
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let certificate = params.signed_by(&self.leaf_key.0, &self.signer.issuer)?;
+
+        // The CA goes along, because Chromium's `--ignore-certificate-errors-spki-list` looks only at what was sent.
+        let chain = std::iter::once(certificate.der()).chain(&self.signer.chain).cloned().collect();
+        let certified = Arc::new(CertifiedKey::new(chain, self.leaf_key.1.clone()));
+        let builder =
+            ServerConfig::builder_with_provider(self.provider.clone()).with_safe_default_protocol_versions()?;
+        let mut tls =
+            builder.with_no_client_auth().with_cert_resolver(Arc::new(SingleCertAndKey::from(certified.clone())));
+        tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+        // The client is nearby, and a session cache for each of thousands of hosts would cost more than it saves.
+        tls.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+        tls.send_tls13_tickets = 0;
+        Ok(Leaf { tls: tls.into(), certified, issued: now })
+    }
+
+    /// Checks a leaf as a client would.
+    fn verify(&self, host: &Host, now: OffsetDateTime) -> anyhow::Result<()> {
+        let leaf = self.leaf(host, now).map_err(|error| anyhow::anyhow!("{error}"))?;
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(self.signer.chain.first().cloned());
+        let verifier =
+            rustls::client::WebPkiServerVerifier::builder_with_provider(roots.into(), self.provider.clone()).build()?;
+        let time = UnixTime::since_unix_epoch((now - OffsetDateTime::UNIX_EPOCH).try_into()?);
+        match verifier.verify_server_cert(leaf.certified.end_entity_cert()?, &[], &host.bare().try_into()?, &[], time) {
+            // A CA may be confined to certain names, and then the trial name need not be among them.
+            Err(error) if !format!("{error:?}").contains("NameConstraint") => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The default is a hash of the key, which all our leaves share. Firefox refuses a repeated serial.
+fn random_serial() -> rcgen::SerialNumber {
+    let mut bytes = uuid::Uuid::new_v4().into_bytes();
+    bytes[0] = bytes[0] & 0x3f | 0x40;
+    bytes.to_vec().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use x509_parser::prelude::*;
+
+    use super::*;
+
+    const NOW: OffsetDateTime = OffsetDateTime::UNIX_EPOCH.saturating_add(Duration::days(21_000));
+
+    fn leaf_of<T>(authority: &Authority, host: &str, now: OffsetDateTime, read: fn(&X509Certificate) -> T) -> T {
+        let leaf = authority.leaf(&host.parse().unwrap(), now).unwrap();
+        read(&parse_x509_certificate(&leaf.certified.cert[0]).unwrap().1)
+    }
+
+    #[test]
+    fn a_leaf_has_what_strict_verifiers_demand() {
+        let folder = tempfile::tempdir().unwrap();
+        let authority = Authority::open(folder.path(), NOW).unwrap();
+        for host in ["a.test", "127.0.0.2", "[::1]", &format!("{0}.{0}.test", "a".repeat(40))] {
+            authority.verify(&host.parse().unwrap(), NOW).unwrap();
+            leaf_of(&authority, host, NOW, |leaf| {
+                let has = |wanted: fn(&ParsedExtension) -> bool| {
+                    leaf.extensions().iter().any(|it| wanted(it.parsed_extension()))
+                };
+                assert!(has(|it| matches!(it, ParsedExtension::AuthorityKeyIdentifier(_))));
+                assert!(has(|it| matches!(it, ParsedExtension::SubjectKeyIdentifier(_))));
+                assert!(has(|it| matches!(it, ParsedExtension::ExtendedKeyUsage(usage) if usage.server_auth)));
+                assert_eq!(leaf.validity().not_before.to_datetime(), NOW - Duration::days(1));
+                assert_eq!(leaf.validity().not_after.to_datetime(), NOW + Duration::days(14));
+            });
+        }
+    }
+
+    #[test]
+    fn each_issuance_has_its_own_serial_and_first_visits_share_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let [authority, restarted] = [(); 2].map(|()| Authority::open(folder.path(), NOW).unwrap());
+        let serial = |authority| leaf_of(authority, "a.test", NOW, |leaf| leaf.raw_serial().to_vec());
+        let serials = std::thread::scope(|scope| {
+            [(); 20].map(|()| scope.spawn(|| serial(&authority))).map(|it| it.join().unwrap())
+        });
+        assert!(serials.iter().all(|other| *other == serials[0]));
+        assert_eq!(authority.pem(), restarted.pem());
+        assert_ne!(serial(&restarted), serials[0]);
+    }
+
+    #[test]
+    fn a_cached_leaf_is_renewed_in_time_and_never_outlives_the_ca() {
+        let folder = tempfile::tempdir().unwrap();
+        let authority = Authority::open(folder.path(), NOW).unwrap();
+        let day = |days| NOW + Duration::days(days);
+        let expires = |days| leaf_of(&authority, "a.test", day(days), |leaf| leaf.validity().not_after.to_datetime());
+        assert_eq!([0, 6, 7, 3645].map(expires), [14, 14, 21, 3650].map(day));
+        assert!(authority.expiry_warning(day(3600)).is_none() && authority.expiry_warning(day(3630)).is_some());
+    }
+
+    #[test]
+    fn an_unusable_ca_is_refused_with_its_cause() {
+        let folder = tempfile::tempdir().unwrap();
+        let error = |now| format!("{:#}", Authority::open(folder.path(), now).err().unwrap());
+        Authority::open(folder.path(), NOW).unwrap();
+        assert!(error(NOW + Duration::days(4000)).contains("ca.pem expired on"));
+
+        let server = rcgen::generate_simple_self_signed(["a.test".to_owned()]).unwrap();
+        fs::write(folder.path().join("ca.key"), server.signing_key.serialize_pem()).unwrap();
+        assert!(error(NOW).contains("ca.key is not the key of ca.pem"));
+        fs::write(folder.path().join("ca.pem"), server.cert.pem()).unwrap();
+        assert!(error(NOW).contains("it needs basicConstraints"));
+        fs::remove_file(folder.path().join("ca.key")).unwrap();
+        assert!(error(NOW).contains("there is a ca.pem but no ca.key"));
+    }
+}

@@ -1,0 +1,116 @@
+//! `politegate check`
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use futures_util::{StreamExt, stream};
+use uuid::Uuid;
+
+use super::console::{self, DIM};
+use super::remote::Remote;
+use super::state::{Access, StateFlags};
+use super::{Exit, Session, start};
+use crate::audit::events::Decision;
+use crate::config::Flags;
+use crate::proxy::control::Command;
+use crate::proxy::{Checked, Proxy};
+use crate::text::{printable, span};
+
+/// URLs under way at once. Each host is paced as ever.
+const AT_ONCE: usize = 64;
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// The URLs; `-` reads them from standard input, one a line
+    #[arg(required = true, value_name = "URL")]
+    urls: Vec<String>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    policy: Flags,
+    #[command(flatten)]
+    state: StateFlags,
+}
+
+enum Judge {
+    Own(Arc<Proxy>),
+    /// Fetching beside a running proxy would double the rate, so it is asked to do the work.
+    Running(Box<Remote>, Uuid, Flags),
+}
+
+impl Check {
+    pub async fn run(self, session: &mut Session) -> anyhow::Result<Exit> {
+        let urls = self.urls()?;
+        let judge = match self.state.claim().await? {
+            Access::Own(owned) => {
+                Judge::Own(session.start(owned, &self.state, &start::load_policy(&self.policy)?, Vec::new())?)
+            }
+            Access::Running(owner) => {
+                let policy = self.policy.policy.as_ref().map(std::path::absolute).transpose()?;
+                Judge::Running(Remote::owner(owner).into(), Uuid::now_v7(), Flags { policy, ..self.policy })
+            }
+        };
+        let mut verdicts = stream::iter(urls).map(|url| judge.check(url)).buffered(AT_ONCE);
+        let mut exit = Exit::FINE;
+        while let Some(checked) = verdicts.next().await.transpose()? {
+            if checked.decision != Decision::Allow {
+                exit = Exit::FINDING;
+            }
+            show!("{}", if self.json { serde_json::to_string(&checked)? } else { describe(&checked) })?;
+        }
+        Ok(exit)
+    }
+
+    fn urls(&self) -> anyhow::Result<Vec<String>> {
+        let mut urls = Vec::new();
+        for url in &self.urls {
+            if url != "-" {
+                urls.push(url.clone());
+                continue;
+            }
+            let mut bytes = Vec::new();
+            std::io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
+            let text = encoding_rs::UTF_8.decode(&bytes).0;
+            let lines =
+                text.split(['\n', '\r']).map(|line| line.split_whitespace().take_while(|word| !word.starts_with('#')));
+            urls.extend(lines.map(|words| words.collect::<Vec<_>>().join(" ")).filter(|url| !url.is_empty()));
+        }
+        ensure!(!urls.is_empty(), "standard input holds no URL");
+        Ok(urls)
+    }
+}
+
+impl Judge {
+    async fn check(&self, url: String) -> anyhow::Result<Checked> {
+        match self {
+            Self::Own(proxy) => Ok(proxy.check(&proxy.policy, url).await),
+            Self::Running(remote, batch, flags) => {
+                remote.call(&Command::Check { batch: *batch, flags: flags.clone(), url }).await
+            }
+        }
+    }
+}
+
+fn describe(checked: &Checked) -> String {
+    let seconds = |seconds| span(Duration::try_from_secs_f64(seconds).unwrap_or_default());
+    let pace = checked.pace.as_ref().map(|pace| {
+        let asked = pace.crawl_delay.map(|delay| format!(" (Crawl-delay {})", seconds(delay))).unwrap_or_default();
+        format!("one page in {}{asked}, {} at once", seconds(pace.gap), pace.concurrency)
+    });
+    let details = [
+        ("reason", checked.reason.map(|reason| reason.to_string())),
+        ("rule", checked.evidence.clone()),
+        ("setting", checked.setting.clone()),
+        ("because", checked.because.as_deref().map(str::to_owned)),
+        ("pace", pace),
+    ];
+    let recorded =
+        checked.findings.recorded().map(|found| ("recorded", Some(format!("{}: {}", found.reason, found.evidence))));
+    let details = details.into_iter().chain(recorded).filter_map(|(label, text)| Some((label, text?)));
+    let details: String =
+        details.map(|(label, text)| format!("\n  {DIM}{label:<9}{DIM:#}{}", printable(&text))).collect();
+    format!("{} {}{details}", console::decision(checked.decision), printable(&checked.url))
+}

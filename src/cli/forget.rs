@@ -1,0 +1,32 @@
+//! `politegate forget`
+
+use super::remote::Remote;
+use super::state::{Access, StateFlags};
+use super::{Exit, Session};
+use crate::config::{Place, Scalar};
+use crate::proxy::control::Command;
+use crate::site;
+
+#[derive(clap::Args)]
+pub struct Forget {
+    /// The host, with its subdomains
+    #[arg(value_name = "HOST", value_parser = Place::parse)]
+    place: Place,
+    #[command(flatten)]
+    state: StateFlags,
+}
+
+impl Forget {
+    pub async fn run(self, session: &mut Session) -> anyhow::Result<Exit> {
+        let host = self.place.host;
+        let count: usize = match self.state.claim().await? {
+            Access::Running(owner) => Remote::owner(owner).call(&Command::Forget { host: host.to_string() }).await?,
+            Access::Own(owned) => {
+                let (store, audit) = session.open(owned, &self.state)?;
+                site::forget_stored(&store, &audit, &host).await?
+            }
+        };
+        show!("forgot {count} site file{} of {host}", if count == 1 { "" } else { "s" })?;
+        Ok(Exit::FINE)
+    }
+}

@@ -1,0 +1,102 @@
+//! The commands: one file each, and the only place where the parts are wired together.
+
+/// Prints a result, to stdout. Unlike `println!` it does not panic if nobody is reading.
+macro_rules! show {
+    ($($format:tt)*) => { std::io::Write::write_all(&mut anstream::stdout(), (format!($($format)*) + "\n").as_bytes()) };
+}
+
+/// Prints anything else, to stderr, in one write.
+macro_rules! say {
+    ($($format:tt)*) => { drop(std::io::Write::write_all(&mut anstream::stderr(), (format!($($format)*) + "\n").as_bytes())) };
+}
+
+mod check;
+mod console;
+mod env;
+mod forget;
+mod policy;
+mod remote;
+mod run;
+mod serve;
+mod start;
+mod state;
+
+use std::io;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::Parser;
+
+use self::console::ALARM;
+use crate::audit::Audit;
+
+/// An HTTP(S) proxy that makes an unmodified scraper a responsible one
+#[derive(Parser)]
+#[command(name = "politegate", version, max_term_width = 120)]
+enum Command {
+    /// Run the proxy
+    Serve(serve::Serve),
+    /// Run a command with its web traffic going through the proxy
+    Run(run::Run),
+    /// Print shell exports that send programs through a running proxy
+    Env(env::Env),
+    /// Say whether each URL would be allowed, and why
+    Check(check::Check),
+    /// Drop what is stored about a host, so that it is read afresh
+    Forget(forget::Forget),
+    /// Write, validate or describe a policy file
+    #[command(subcommand)]
+    Policy(policy::PolicyCommand),
+}
+
+#[derive(Clone, Copy)]
+struct Exit(u8);
+
+impl Exit {
+    const FINE: Self = Self(0);
+    const FINDING: Self = Self(1);
+    const UNUSABLE: Self = Self(2);
+}
+
+/// What a command has opened that must outlast its tasks: each of them writes a record as it is dropped.
+#[derive(Default)]
+struct Session {
+    state: Option<(state::Owned, Arc<Audit>)>,
+}
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    let diagnostics = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
+    diagnostics.with_max_level(tracing::Level::WARN).with_target(false).init();
+    let exit = execute(command).unwrap_or_else(|error| {
+        // As when the output goes to `head`.
+        if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            say!("{ALARM}error:{ALARM:#} {error:#}");
+        }
+        Exit::UNUSABLE
+    });
+    exit.0.into()
+}
+
+fn execute(command: Command) -> anyhow::Result<Exit> {
+    let (runtime, mut session) = (tokio::runtime::Runtime::new()?, Session::default());
+    let exit = runtime.block_on(async {
+        // A log that reaches the file size limit is then an error like a full disk, and not the end of the process.
+        #[cfg(unix)]
+        let _survived = tokio::signal::unix::signal(rustix::process::Signal::XFSZ.as_raw().into())?;
+        match command {
+            Command::Serve(serve) => serve.run(&mut session).await,
+            Command::Run(run) => run.run(&mut session).await,
+            Command::Env(env) => env.run().await,
+            Command::Check(check) => check.run(&mut session).await,
+            Command::Forget(forget) => forget.run(&mut session).await,
+            Command::Policy(policy) => policy.run(),
+        }
+    });
+    runtime.shutdown_timeout(Duration::from_secs(2));
+    let synced = session.state.as_ref().map_or(Ok(()), |(_, audit)| audit.sync());
+    exit.and_then(|exit| synced.map(|()| exit).context("the last records could not be written to the audit log"))
+}

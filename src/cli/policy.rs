@@ -1,0 +1,44 @@
+//! `politegate policy`
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::builder::PossibleValuesParser;
+
+use super::{Exit, console};
+use crate::config::{self, Flags, PRESETS};
+
+#[derive(clap::Subcommand)]
+pub enum PolicyCommand {
+    /// Print a policy to start from
+    Init {
+        #[arg(default_value = "default", value_parser = PossibleValuesParser::new(PRESETS.map(|(name, _)| name)))]
+        preset: String,
+    },
+    /// Validate a policy file and the lists that it names
+    Check { file: PathBuf },
+    /// Print the JSON Schema of a policy file, for editors
+    Schema,
+}
+
+impl PolicyCommand {
+    pub fn run(self) -> anyhow::Result<Exit> {
+        match self {
+            Self::Init { preset } => {
+                let (_, text) = PRESETS.iter().find(|(name, _)| *name == preset).context("there is no such preset")?;
+                show!("{}", text.trim_end())?;
+            }
+            Self::Schema => show!("{}", serde_json::to_string_pretty(&config::schema())?)?,
+            Self::Check { file } => {
+                let loaded = config::load(&Flags { policy: Some(file), ..Flags::default() })?;
+                let (blocked, sites) = (loaded.policy.blocks.entries().count(), loaded.policy.sites.iter().count());
+                show!("the policy is valid\n{}", console::introduction(&loaded))?;
+                show!("blocked:   {blocked}\nsites:     {sites}\nhash:      {}", loaded.policy.hash)?;
+                if !loaded.has_contact {
+                    say!("note: it has no identity.contact or identity.url, so it needs --contact to run");
+                }
+            }
+        }
+        Ok(Exit::FINE)
+    }
+}

@@ -1,0 +1,60 @@
+//! The asking side of [`crate::proxy::control`].
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use http::{Request, header};
+use http_body_util::BodyExt;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use super::state::Owner;
+use crate::proxy::control::{Command, PATH, Status};
+use crate::text::printable;
+
+pub struct Remote {
+    /// Without a user name and password.
+    origin: String,
+    token: String,
+    client: Client<HttpConnector, String>,
+}
+
+impl Remote {
+    pub fn owner(owner: Owner) -> Self {
+        Self::new(format!("http://{}", owner.address), owner.token)
+    }
+
+    pub fn at(proxy: &Url) -> Self {
+        Self::new(proxy.origin().ascii_serialization(), String::new())
+    }
+
+    fn new(origin: String, token: String) -> Self {
+        Self { origin, token, client: Client::builder(TokioExecutor::new()).build_http() }
+    }
+
+    pub async fn status(&self) -> anyhow::Result<Status> {
+        let status = tokio::time::timeout(Duration::from_secs(10), self.call(&Command::Status)).await;
+        status
+            .map_err(anyhow::Error::from)
+            .flatten()
+            .with_context(|| format!("no Politegate answers at {}", self.origin))
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, command: &Command) -> anyhow::Result<T> {
+        let request = Request::post(format!("{}{PATH}", self.origin)).header(header::AUTHORIZATION, &self.token);
+        let response = self.client.request(request.body(serde_json::to_string(command)?)?).await;
+        let (head, body) = response.with_context(|| format!("cannot reach {}", self.origin))?.into_parts();
+        let body = body.collect().await?.to_bytes();
+        ensure!(head.status.is_success(), "{}", printable(String::from_utf8_lossy(&body).replace('\n', " ").trim()));
+        Ok(serde_json::from_slice(&body)?)
+    }
+}
+
+/// Reads `--proxy`.
+pub fn proxy_url(text: &str) -> Result<Url, &'static str> {
+    let url = if text.contains("://") { text.parse() } else { format!("http://{text}").parse::<Url>() };
+    url.ok().filter(|url| url.scheme() == "http").ok_or("write it as http://HOST:PORT")
+}

@@ -1,0 +1,142 @@
+//! `politegate serve`
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::net::TcpListener;
+
+use super::start::{self, Serving};
+use super::state::StateFlags;
+use super::{Exit, Session, console};
+use crate::config::{Cidr, Flags, Loaded, Scalar};
+use crate::{admin, launch};
+
+/// Under the 30 s after which orchestrators commonly kill.
+const DRAIN: Duration = Duration::from_secs(25);
+const DEFAULT_ADMIN: &str = "127.0.0.1:3129";
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// Where scrapers connect; port 0 picks a free one
+    #[arg(long, env = "POLITEGATE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:3128", value_parser = address)]
+    listen: SocketAddr,
+    /// Where /healthz, /readyz and /ca.pem are served, or `off` [default: 127.0.0.1:3129]
+    #[arg(long, env = "POLITEGATE_ADMIN", value_name = "ADDR")]
+    admin: Option<String>,
+    /// Other machines that may use the proxy
+    #[arg(long, env = "POLITEGATE_ALLOW_FROM", value_name = "CIDR", value_delimiter = ',', value_parser = Cidr::parse)]
+    allow_from: Vec<Cidr>,
+    #[command(flatten)]
+    policy: Flags,
+    #[command(flatten)]
+    state: StateFlags,
+}
+
+impl Serve {
+    pub async fn run(self, session: &mut Session) -> anyhow::Result<Exit> {
+        let loaded = start::load_policy(&self.policy)?;
+        ensure!(
+            self.listen.ip().is_loopback() || !self.allow_from.is_empty(),
+            "on {} this would be an open proxy; name who may use it with --allow-from CIDR",
+            self.listen
+        );
+        let mut signals = Signals::listen()?;
+        raise_file_limit();
+        let owned = start::own_state(&self.state).await?;
+        let listener = start::bind(self.listen)
+            .with_context(|| format!("cannot listen on {}; try another --listen", self.listen))?;
+        let admin = self.bind_admin()?;
+        let own: Vec<_> =
+            std::iter::once(&listener).chain(&admin).map(TcpListener::local_addr).collect::<Result<_, _>>()?;
+
+        let proxy = session.start(owned, &self.state, &loaded, own.clone())?;
+        let allow_from = self.allow_from.iter().map(|cidr| cidr.0).collect();
+        let serving = session.serve(proxy.clone(), listener, &self.state, &self.policy, allow_from)?;
+        if let Some(admin) = admin {
+            tokio::spawn(admin::serve(serving.door.clone(), admin));
+        }
+        if std::io::stderr().is_terminal() {
+            console::follow(proxy.audit.watch());
+        }
+        say!("{}", self.welcome(&loaded, &serving, &own)?);
+
+        signals.next().await;
+        say!("stopping once what is in flight has finished; a second signal stops at once");
+        tokio::select! { () = session.stop(&proxy, DRAIN) => {}, () = signals.next() => {} }
+        Ok(Exit::FINE)
+    }
+
+    fn bind_admin(&self) -> anyhow::Result<Option<TcpListener>> {
+        let bind = |text| start::bind(address(text).map_err(anyhow::Error::msg)?).map_err(anyhow::Error::from);
+        match self.admin.as_deref() {
+            Some("off") => Ok(None),
+            Some(chosen) => bind(chosen).map(Some).with_context(|| format!("--admin {chosen}")),
+            // Nobody asked for this port, so its being taken need not stop the proxy.
+            None => Ok(bind(DEFAULT_ADMIN)
+                .inspect_err(|error| tracing::warn!("no admin port: {DEFAULT_ADMIN}: {error}"))
+                .ok()),
+        }
+    }
+
+    fn welcome(&self, loaded: &Loaded, serving: &Serving, own: &[SocketAddr]) -> anyhow::Result<String> {
+        let ca = self.state.certs()?.join("ca.pem").display().to_string();
+        let quoted = launch::quote(&ca);
+        let lines = [
+            console::introduction(loaded),
+            format!("audit log: {}", serving.door.proxy.audit.folder().display()),
+            format!("try it:    curl --proxy http://{} --cacert {quoted} https://example.com/", serving.address),
+        ];
+        let ports = ["listening", "admin"].iter().zip(own).map(|(what, address)| format!("{what} on http://{address}"));
+        Ok(lines.into_iter().chain(ports).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+/// Reads `ADDR`, where `localhost` may stand for its address.
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.replacen("localhost", "127.0.0.1", 1)
+        .parse()
+        .map_err(|_| "write an address and a port, such as 127.0.0.1:3128")
+}
+
+/// Each client and each origin takes a file descriptor, and the usual soft limit is 1024.
+fn raise_file_limit() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let limit = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
+    }
+}
+
+/// Requests to stop, from the moment of listening.
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    async fn next(&mut self) {
+        self.0.recv().await;
+    }
+}

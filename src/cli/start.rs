@@ -1,0 +1,128 @@
+//! Wires the parts together into a proxy, and takes them down again.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use ipnet::IpNet;
+use time::OffsetDateTime;
+use tokio::net::{TcpListener, TcpSocket};
+
+use super::Session;
+use super::state::{Access, Owned, Owner, StateFlags};
+use crate::audit::Audit;
+use crate::ca::Authority;
+use crate::config::{self, Flags, Loaded};
+use crate::proxy::control::Control;
+use crate::proxy::{Door, Proxy};
+use crate::store::Store;
+use crate::upstream::Dialler;
+
+/// A proxy that scrapers can connect to.
+pub struct Serving {
+    pub door: Arc<Door>,
+    /// Where this machine reaches it.
+    pub address: SocketAddr,
+}
+
+/// Nothing is sent to a site whose owner would have no way to complain.
+pub fn load_policy(flags: &Flags) -> anyhow::Result<Loaded> {
+    let loaded = config::load(flags)?;
+    ensure!(
+        loaded.has_contact,
+        "sites need a way to reach you: give --contact you@example.org (or a URL), or identity.contact in the policy"
+    );
+    Ok(loaded)
+}
+
+/// Takes the state directory for a proxy that will listen.
+pub async fn own_state(state: &StateFlags) -> anyhow::Result<Owned> {
+    match state.claim().await? {
+        Access::Own(owned) => Ok(owned),
+        Access::Running(Owner { pid, address, .. }) => bail!(
+            "another proxy (process {pid}) owns {}, and two would double the rate that sites see.\n\
+             Either share one `politegate serve` with `politegate run --proxy http://{address} -- COMMAND`,\n\
+             or give this one another --state DIR.",
+            state.folder()?.display()
+        ),
+    }
+}
+
+pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    #[cfg(unix)]
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(4096)
+}
+
+impl Session {
+    /// Opens the store and the log, which stay open until the session ends.
+    pub fn open(&mut self, owned: Owned, state: &StateFlags) -> anyhow::Result<(Store, Arc<Audit>)> {
+        let store = Store::open(&owned.folder.join("state.db"))?;
+        let audit = Arc::new(Audit::new(owned.folder.join("audit"), state.instance(&store.lock())?.into()));
+        self.state = Some((owned, audit.clone()));
+        Ok((store, audit))
+    }
+
+    /// `own` are the addresses that the proxy listens on, the scrapers' first.
+    pub fn start(
+        &mut self,
+        owned: Owned,
+        state: &StateFlags,
+        loaded: &Loaded,
+        own: Vec<SocketAddr>,
+    ) -> anyhow::Result<Arc<Proxy>> {
+        let (store, audit) = self.open(owned, state)?;
+        audit
+            .policy_loaded(loaded, &mut store.lock())
+            .with_context(|| format!("cannot log in {}", audit.folder().display()))?;
+        Ok(Proxy::new(loaded.policy.clone(), audit, store, Dialler::new(&loaded.policy.network, own)?))
+    }
+
+    pub fn serve(
+        &self,
+        proxy: Arc<Proxy>,
+        listener: TcpListener,
+        state: &StateFlags,
+        flags: &Flags,
+        allow_from: Vec<IpNet>,
+    ) -> anyhow::Result<Serving> {
+        let authority = Authority::open(&state.certs()?, OffsetDateTime::now_utc())?;
+        let door = Arc::new(Door { proxy, authority, control: Control::new(flags.clone()), allow_from });
+        let address = reachable(listener.local_addr()?);
+        if let Some((owned, _)) = &self.state {
+            owned.announce(&Owner { pid: std::process::id(), address, token: door.control.token.clone() })?;
+        }
+        tokio::spawn(door.clone().serve(listener));
+        tokio::spawn(watch_expiry(door.clone()));
+        Ok(Serving { door, address })
+    }
+
+    /// Lets what is in flight finish, for `patience` at most.
+    pub async fn stop(&self, proxy: &Proxy, patience: Duration) {
+        if let Some((owned, _)) = &self.state {
+            owned.withdraw();
+        }
+        tokio::time::timeout(patience, proxy.drain()).await.ok();
+    }
+}
+
+/// "Every address" is not one that can be connected to.
+pub fn reachable(listening: SocketAddr) -> SocketAddr {
+    match listening.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, listening.port()).into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, listening.port()).into(),
+        _ => listening,
+    }
+}
+
+async fn watch_expiry(door: Arc<Door>) {
+    loop {
+        if let Some(warning) = door.authority.expiry_warning(OffsetDateTime::now_utc()) {
+            tracing::warn!("{warning}");
+        }
+        tokio::time::sleep(Duration::from_secs(24 * 60 * 60)).await;
+    }
+}

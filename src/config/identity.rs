@@ -1,0 +1,52 @@
+//! `identity`, with `--contact` and `--name` laid over it.
+
+use super::keys::{IdentityKeys, UserAgent};
+use super::values::{Email, Scalar, Token, WebAddress};
+use super::{Flags, Mistake};
+use crate::policy::identity::{Identity, Parts, other_collector};
+
+/// Lays the flags over the keys.
+pub fn apply_flags(keys: &mut IdentityKeys, flags: &Flags) -> Result<(), Mistake> {
+    if let Some(name) = &flags.name {
+        keys.name = Some(Token::parse(name).map_err(|problem| Mistake::at("--name", problem))?);
+    }
+    if let Some(contact) = &flags.contact {
+        match (WebAddress::parse(contact), Email::parse(contact.trim_start_matches("mailto:"))) {
+            (Ok(url), _) => keys.url = Some(url),
+            (_, Ok(email)) => keys.contact = Some(email),
+            _ => {
+                return Err(Mistake::at(
+                    "--contact",
+                    format!("{}, or {}", Email::not_this(contact), WebAddress::EXPECTED),
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn build(keys: &IdentityKeys, flags: &Flags) -> Result<Identity, Mistake> {
+    let parts = Parts {
+        name: keys.name.as_ref().map_or("Politegate", |name| &name.0),
+        version: keys.version.as_ref().map_or(env!("CARGO_PKG_VERSION"), |version| &version.0),
+        url: keys.url.as_ref().map(|url| &*url.0),
+        contact: keys.contact.as_ref().map(|contact| &*contact.0),
+        note: keys.note.as_ref().map(|note| &*note.0),
+        append: keys.user_agent == UserAgent::Append,
+    };
+    let texts = [
+        (if flags.name.is_some() { "--name" } else { "identity.name" }, Some(parts.name)),
+        ("identity.version", Some(parts.version)),
+        ("identity.url", parts.url),
+        ("identity.contact", parts.contact),
+        ("identity.note", parts.note),
+    ];
+    let borrowed = texts.into_iter().find_map(|(key, text)| Some((key, other_collector(text?)?)));
+    if let Some((key, name)) = borrowed.filter(|_| keys.authorized.is_none()) {
+        let problem = format!(
+            "{name} is another collector's name; use your own or, if it is yours, say so in identity.authorized"
+        );
+        return Err(Mistake::at(key, problem));
+    }
+    Identity::new(&parts).map_err(|error| Mistake::at("identity", error.to_string()))
+}

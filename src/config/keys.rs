@@ -1,0 +1,159 @@
+//! The shape of a policy file. The comments on its keys are the descriptions in `policy schema`.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::values::{Cidr, Email, Note, Place, Prose, Rate, Site, Span, Token, Version, WebAddress};
+use crate::policy::Handling;
+use crate::policy::robots::Unreachable;
+use crate::purpose::Purpose;
+
+/// A Politegate policy. Every key is optional.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "keys and values, such as `version: 1`")]
+#[schemars(title = "Politegate policy")]
+pub struct PolicyKeys {
+    /// The version of this format: 1.
+    pub version: Option<u32>,
+    /// Whether the rules are applied.
+    pub mode: Option<Mode>,
+    /// Who sites are told is asking.
+    pub identity: IdentityKeys,
+    /// What the crawl is for.
+    pub purposes: Option<Vec<Purpose>>,
+    /// How robots.txt is followed.
+    pub robots: RobotsKeys,
+    /// How fast each host is asked.
+    pub pace: PaceKeys,
+    /// Hosts and paths that are never asked.
+    pub block: Vec<BlockKeys>,
+    /// Exceptions. The most specific match is laid over the keys above.
+    pub sites: Vec<SiteKeys>,
+    /// How origins are reached.
+    pub network: NetworkKeys,
+    /// Time and size limits.
+    pub limits: LimitKeys,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Enforce,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "keys and values, such as `contact: crawl@acme.example`")]
+pub struct IdentityKeys {
+    /// The product token, which robots.txt addresses.
+    pub name: Option<Token>,
+    /// Follows the name in the User-Agent.
+    pub version: Option<Version>,
+    /// Who runs the crawl. Shown at start-up and kept in the log with the policy.
+    pub operator: Option<Prose>,
+    /// Sent as From, and in the User-Agent.
+    pub contact: Option<Email>,
+    /// A page about the crawl, sent in the User-Agent.
+    pub url: Option<WebAddress>,
+    /// A few words for the User-Agent.
+    pub note: Option<Note>,
+    /// Whether the scraper's own User-Agent is dropped, or kept in front of ours.
+    pub user_agent: UserAgent,
+    /// Your grounds for using a well-known crawler's name.
+    pub authorized: Option<Prose>,
+}
+
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum UserAgent {
+    #[default]
+    Replace,
+    Append,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "keys and values, such as `rules: enforce`")]
+pub struct RobotsKeys {
+    /// Allow and Disallow.
+    pub rules: Option<Handling>,
+    /// Crawl-delay.
+    pub crawl_delay: Option<Handling>,
+    /// How long a site file is used before it is revalidated.
+    pub ttl: Option<Span>,
+    /// What may be fetched while robots.txt cannot be read.
+    pub unreachable: Option<Unreachable>,
+    /// Your grounds for loosening any of this. Goes into the record of every request.
+    pub because: Option<Prose>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "keys and values, such as `interval: 2s`")]
+pub struct PaceKeys {
+    /// The least time between two requests to a host. Under 1s only in a `sites` entry.
+    pub interval: Option<Span>,
+    /// The most requests open at once to a host.
+    pub concurrency: Option<NonZeroU32>,
+    /// The highest rate for all of a domain's hosts together.
+    pub domain_ceiling: Option<Rate>,
+    /// A request that would wait longer is refused.
+    pub max_wait: Option<Span>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an entry such as `{match: [example.com], reason: Terms forbid scraping}`")]
+pub struct BlockKeys {
+    /// Hosts, each with its subdomains. A path pattern may follow.
+    #[serde(default, rename = "match")]
+    pub places: Vec<Place>,
+    /// A file with one such host a line.
+    pub file: Option<PathBuf>,
+    /// Why. Shown in the refusal.
+    pub reason: Prose,
+    /// Who decided.
+    pub by: Option<Prose>,
+    /// Block only a crawl that has one of these purposes.
+    pub purposes: Option<Vec<Purpose>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an entry such as `{match: [partner.example], pace: {interval: 5s}}`")]
+pub struct SiteKeys {
+    /// Hosts, each with its subdomains.
+    #[serde(rename = "match")]
+    pub hosts: Vec<Site>,
+    /// Your grounds for loosening anything. Goes into the record of every request.
+    pub because: Option<Prose>,
+    /// `false` relays traffic unread. It is still blocked, guarded and logged.
+    pub intercept: Option<bool>,
+    #[serde(default)]
+    pub robots: RobotsKeys,
+    #[serde(default)]
+    pub pace: PaceKeys,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "keys and values, such as `allow_private: [10.20.0.0/16]`")]
+pub struct NetworkKeys {
+    /// Non-public addresses that may be reached.
+    pub allow_private: Vec<Cidr>,
+    /// Addresses to use instead of DNS. A host covers its subdomains.
+    #[schemars(with = "BTreeMap<String, IpAddr>")]
+    pub resolve: BTreeMap<Site, IpAddr>,
+    /// PEM files of certificate authorities to trust besides the system's.
+    pub extra_roots: Vec<PathBuf>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "keys and values, such as `connect: 10s`")]
+pub struct LimitKeys {
+    /// For the look-up, the connection and the TLS handshake together.
+    pub connect: Option<Span>,
+    /// From the end of the request to the response's head.
+    pub response_head: Option<Span>,
+    /// How long a body, or a client's connection, may stand still.
+    pub silence: Option<Span>,
+}

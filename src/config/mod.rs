@@ -1,0 +1,175 @@
+//! From a policy file and the flags laid over it to a checked, immutable [`Policy`].
+
+mod blocks;
+mod files;
+mod identity;
+mod keys;
+mod mistake;
+mod sites;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::{Deserialize, Serialize};
+
+use self::files::Files;
+use self::keys::{LimitKeys, NetworkKeys, PolicyKeys};
+pub use self::mistake::Mistake;
+pub use self::values::{Cidr, Place, Scalar};
+use self::values::{Site, Span};
+use crate::policy::address::Network;
+use crate::policy::{Limits, Policy};
+use crate::purpose::{Purpose, Purposes};
+use crate::text::sha256;
+
+/// The policies that `policy init` writes.
+pub const PRESETS: [(&str, &str); 1] = [("default", include_str!("../../policies/default.yaml"))];
+
+const DEFAULT_PURPOSES: Purposes = Purposes::of(&[Purpose::Tdm, Purpose::AiTrain, Purpose::AiInput]);
+
+/// The flags that choose a policy and change it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
+#[command(next_help_heading = "Policy")]
+pub struct Flags {
+    /// The policy file [default: the built-in defaults]
+    #[arg(long, env = "POLITEGATE_POLICY", value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// How a site's owner can reach you; sent with every request
+    #[arg(long, env = "POLITEGATE_CONTACT", value_name = "EMAIL_OR_URL")]
+    pub contact: Option<String>,
+    /// The crawler's name, which robots.txt addresses
+    #[arg(long, env = "POLITEGATE_NAME", value_name = "TOKEN")]
+    pub name: Option<String>,
+    /// Relay this host unread: for the scraper's own services
+    #[arg(long, env = "POLITEGATE_PASSTHROUGH", value_name = "HOST", value_delimiter = ',')]
+    pub passthrough: Vec<String>,
+    /// Let requests reach this non-public range
+    #[arg(long, env = "POLITEGATE_ALLOW_PRIVATE", value_name = "CIDR", value_delimiter = ',')]
+    pub allow_private: Vec<String>,
+}
+
+impl Flags {
+    /// These flags, with `base` for whatever they leave unsaid.
+    pub fn over(self, base: &Self) -> Self {
+        let base = base.clone();
+        Self {
+            policy: self.policy.or(base.policy),
+            contact: self.contact.or(base.contact),
+            name: self.name.or(base.name),
+            passthrough: [base.passthrough, self.passthrough].concat(),
+            allow_private: [base.allow_private, self.allow_private].concat(),
+        }
+    }
+}
+
+pub struct Loaded {
+    pub policy: Arc<Policy>,
+    pub source: Source,
+    pub operator: Option<String>,
+    /// Whether a site's owner is given a way to reach the operator.
+    pub has_contact: bool,
+}
+
+/// All that a policy was made from. The log keeps it, and the policy's hash is the hash of this.
+#[derive(Serialize)]
+pub struct Source {
+    text: String,
+    flags: Flags,
+    /// The SHA-256 of each file that the policy names.
+    files: BTreeMap<String, String>,
+    /// The defaults belong to a release.
+    politegate: &'static str,
+}
+
+pub fn load(flags: &Flags) -> Result<Loaded, Mistake> {
+    let Some(path) = &flags.policy else {
+        return build(String::new(), "the built-in policy", flags);
+    };
+    let text = files::read_text(path, files::LARGEST_POLICY).map_err(|problem| Mistake::at("", problem))?;
+    let name = path.display().to_string();
+    build(text.clone(), &name, flags).map_err(|mistake| mistake.placed(&name, &text))
+}
+
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(PolicyKeys)
+}
+
+fn build(text: String, name: &str, flags: &Flags) -> Result<Loaded, Mistake> {
+    let mut keys: PolicyKeys = serde_yaml::from_str::<Option<_>>(&text)?.unwrap_or_default();
+    if let Some(version) = keys.version.filter(|version| *version != 1) {
+        return Err(Mistake::at("version", format!("this release reads version 1, not {version}")));
+    }
+    identity::apply_flags(&mut keys.identity, flags)?;
+    keys.network.allow_private.extend(from_flag::<Cidr>("--allow-private", &flags.allow_private)?);
+
+    let mut files = Files::beside(flags.policy.as_deref());
+    let identity = identity::build(&keys.identity, flags)?;
+    let purposes = purposes("purposes", keys.purposes.as_deref())?.unwrap_or(DEFAULT_PURPOSES);
+    let general = sites::general(&keys.robots, &keys.pace)?;
+    let sites = sites::exceptions(&keys.sites, &from_flag::<Site>("--passthrough", &flags.passthrough)?, &general)?;
+    let blocks = blocks::build(keys.block, name, &text, &mut files)?;
+    let network = network(&keys.network, &mut files)?;
+    let limits = limits(&keys.limits)?;
+
+    // Where the file lies is no part of what it says.
+    let flags = Flags { policy: None, ..flags.clone() };
+    let source = Source { text, flags, files: files.digests, politegate: env!("CARGO_PKG_VERSION") };
+    let hash = sha256(&serde_json::to_vec(&source).unwrap_or_default()).into();
+    Ok(Loaded {
+        policy: Arc::new(Policy { hash, identity, purposes, general, sites, blocks, network, limits }),
+        source,
+        has_contact: keys.identity.contact.is_some() || keys.identity.url.is_some(),
+        operator: keys.identity.operator.map(|operator| operator.0),
+    })
+}
+
+fn from_flag<T: Scalar>(flag: &str, values: &[String]) -> Result<Vec<T>, Mistake> {
+    values.iter().map(|value| T::parse(value.trim()).map_err(|problem| Mistake::at(flag, problem))).collect()
+}
+
+fn purposes(key: &str, listed: Option<&[Purpose]>) -> Result<Option<Purposes>, Mistake> {
+    match listed {
+        Some([]) => Err(Mistake::at(key, format!("the list cannot be empty; choose from {}", Purposes::ALL))),
+        listed => Ok(listed.map(Purposes::of)),
+    }
+}
+
+fn network(keys: &NetworkKeys, files: &mut Files) -> Result<Network, Mistake> {
+    let mut network =
+        Network { allow_private: keys.allow_private.iter().map(|cidr| cidr.0).collect(), ..Network::default() };
+    for (Site(host), ip) in &keys.resolve {
+        network.resolve.insert(host, *ip);
+    }
+    for (index, path) in keys.extra_roots.iter().enumerate() {
+        let key = format!("network.extra_roots[{index}]");
+        let roots: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(files.read(&key, path)?.as_bytes()).collect();
+        let usable = |roots: &Vec<CertificateDer>| {
+            !roots.is_empty() && roots.iter().all(|root| rustls::RootCertStore::empty().add(root.clone()).is_ok())
+        };
+        let wrong = || Mistake::at(&key, format!("{} is not a PEM file of certificates", path.display()));
+        network.extra_roots.extend(roots.ok().filter(usable).ok_or_else(wrong)?);
+    }
+    Ok(network)
+}
+
+fn limits(keys: &LimitKeys) -> Result<Limits, Mistake> {
+    let time = |key: &str, written: Option<Span>, default: Duration| match written {
+        Some(Span(Duration::ZERO)) => {
+            Err(Mistake::at(format!("limits.{key}"), "nothing is done in no time; write 10s, say"))
+        }
+        written => Ok(written.map_or(default, |span| span.0)),
+    };
+    let default = Limits::default();
+    Ok(Limits {
+        connect: time("connect", keys.connect, default.connect)?,
+        response_head: time("response_head", keys.response_head, default.response_head)?,
+        silence: time("silence", keys.silence, default.silence)?,
+    })
+}

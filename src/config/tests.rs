@@ -1,0 +1,124 @@
+use super::*;
+use crate::policy::Handling;
+
+/// Loads `policy.yaml` from a folder that holds `files`.
+fn load_files(files: &[(&str, &[u8])]) -> Result<Loaded, String> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, bytes) in files {
+        std::fs::write(folder.path().join(name), bytes).unwrap();
+    }
+    let flags = Flags { policy: Some(folder.path().join("policy.yaml")), ..Flags::default() };
+    load(&flags).map_err(|mistake| mistake.to_string().replace(&format!("{}/", folder.path().display()), ""))
+}
+
+fn policy(yaml: &str) -> Arc<Policy> {
+    load_files(&[("policy.yaml", yaml.as_bytes())]).unwrap().policy
+}
+
+#[test]
+fn a_mistake_gives_file_line_key_and_fix() {
+    for (yaml, expected) in [
+        ("pace:\n  intervall: 2s", "line 2: pace: unknown key `intervall`; did you mean `interval`?"),
+        ("version: 1\nRobots: {}", "line 2: unknown key `Robots`; did you mean `robots`?"),
+        ("limits:\n  zzz: 1", "line 2: limits: unknown key `zzz`; use one of: connect, response_head,"),
+        ("robots:\n  rules: enfoce", "line 2: robots.rules: unknown value `enfoce`; did you mean `enforce`?"),
+        ("\npace: {interval: 2}", "line 2: pace.interval: `2` is not a length of time with its unit, such as"),
+        ("pace:\n  concurrency: 0", "line 2: pace.concurrency: invalid value: integer `0`"),
+        ("pace:\n  max_wait: 9s\n  interval: 900ms", "line 3: pace.interval: under 1s is accepted only in a `sites`"),
+        ("version: 2", "line 1: version: this release reads version 1, not 2"),
+        ("\npurposes: []", "line 2: purposes: the list cannot be empty; choose from tdm,"),
+        ("robots:\n  ttl: 1h\n  rules: ignore", "line 3: robots.rules: this loosens a rule; give your grounds"),
+        ("identity:\n  name: GPTBot", "line 2: identity.name: GPTBot is another collector's name"),
+        ("identity:\n  note: like Googlebot", "line 2: identity.note: Googlebot is another collector's name"),
+        ("identity:\n  note: \"a\\r\\nX: 1\"", "line 2: identity.note: `a\\r\\nX: 1` is not one line of ASCII text"),
+        (
+            "sites:\n- match: [a.test]\n- match: [b.test]\n  pace: {concurrency: 3}",
+            "line 4: sites[1].pace.concurrency: this",
+        ),
+        ("sites:\n- match: [a.test]\n  intercept: false", "line 3: sites[0].intercept: this loosens a rule"),
+        ("sites:\n- match: [a.test]\n  because: ' '", "line 3: sites[0].because: `` is not a few words"),
+        ("sites:\n- match:\n  - a.test\n  - co.uk", "line 4: sites[0].match[1]: co.uk is a public suffix"),
+        ("sites:\n- match: [a.test]\n- match: [A.test]", "line 3: sites[1].match[0]: a.test is in an earlier entry"),
+        ("sites:\n- match: [a.test/x]", "line 2: sites[0].match[0]: `a.test/x` has a path"),
+        (
+            "sites:\n- match: a.test",
+            "line 2: sites[0].match: invalid type: string \"a.test\", expected a sequence; write",
+        ),
+        (
+            "sites:\n- {match: [a.test], intercept: false, pace: {interval: 2s}}",
+            "line 2: sites[0].pace.interval: has no",
+        ),
+        ("block:\n- reason: Terms", "line 2: block[0]: the entry blocks nothing"),
+        ("block:\n- match: [a.test]", "line 2: block[0]: missing key `reason`"),
+        ("block:\n- reason: Terms\n  file: none.txt", "line 3: block[0].file: cannot read none.txt"),
+        ("network:\n  extra_roots: [policy.yaml]", "line 2: network.extra_roots[0]: policy.yaml is not a PEM file"),
+        ("pace:\n\tinterval: 2s", "line 2: found character that cannot start any token"),
+    ] {
+        let error = load_files(&[("policy.yaml", yaml.as_bytes())]).err().unwrap_or_default();
+        assert!(error.starts_with(&format!("policy.yaml, {expected}")), "{yaml:?} gave {error:?}");
+    }
+}
+
+#[test]
+fn the_most_specific_entry_is_laid_over_the_general_rules() {
+    let policy = policy(
+        "robots: {crawl_delay: record, because: General}\n\
+         pace: {interval: 3s, concurrency: 1}\n\
+         sites:\n\
+         - {match: [a.test], pace: {interval: 9s}}\n\
+         - {match: [api.a.test], because: Agreed, pace: {interval: 100ms}}",
+    );
+    let rules = |host: &str| policy.rules_for(&host.parse().unwrap());
+    let (slow, fast) = (rules("www.a.test"), rules("v2.api.a.test"));
+    assert_eq!((slow.pace.interval.as_secs(), slow.pace.concurrency, slow.because.as_deref()), (9, 1, Some("General")));
+    assert_eq!((fast.pace.interval.as_millis(), fast.because.as_deref()), (100, Some("General; Agreed")));
+    assert_eq!((fast.robots.crawl_delay, fast.pace.domain_gap), (Handling::Record, None));
+    assert_eq!(rules("nota.test").pace.interval.as_secs(), 3);
+}
+
+#[test]
+fn files_saved_on_windows_give_the_same_policy() {
+    let (yaml, list) = ("block:\n- file: tos.txt\n  reason: Terms\n", "a.test\nb.test/private/\n");
+    let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let utf16 = |text| windows(text).encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let hash =
+        |yaml: &[u8], list: &[u8]| load_files(&[("policy.yaml", yaml), ("tos.txt", list)]).unwrap().policy.hash.clone();
+    let clean = hash(yaml.as_bytes(), list.as_bytes());
+    assert_eq!(hash(windows(yaml).as_bytes(), windows(list).as_bytes()), clean);
+    assert_eq!(hash(&utf16(yaml), &utf16(list)), clean);
+    assert_ne!(hash(yaml.as_bytes(), b"a.test\n"), clean, "the hash covers the lists");
+}
+
+#[test]
+fn an_untidy_list_blocks_what_a_clean_one_does() {
+    let with_list =
+        |list: &[u8]| load_files(&[("policy.yaml", b"block: [{file: tos.txt, reason: Terms}]"), ("tos.txt", list)]);
+    let policy = with_list(b"# reviewed\n\n  A.TEST  # ours\n\"https://b.test/private/\",,\n").unwrap().policy;
+    let blocked = |url: &str| policy.blocks.check(&url.parse().unwrap(), policy.purposes).err().map(|why| why.evidence);
+    assert_eq!(blocked("http://www.a.test/").unwrap(), "www.a.test is blocked in tos.txt line 3: Terms");
+    assert!(blocked("http://b.test/private/x").is_some() && blocked("http://b.test/").is_none());
+
+    let error = with_list(b"a.test\nnot a host\n").err().unwrap();
+    assert!(error.starts_with("tos.txt, line 2: block[0].file: `not a host` is not a host"), "{error}");
+    assert!(with_list(b"a.test\nb\xfccher.test").err().unwrap().contains("line 2 of tos.txt is not UTF-8"));
+}
+
+#[test]
+fn the_default_preset_spells_out_the_defaults() {
+    let spelled =
+        |policy: Arc<Policy>| format!("{:?}", (&policy.identity, policy.purposes, &policy.general, policy.limits));
+    assert_eq!(spelled(policy(PRESETS[0].1)), spelled(policy("# nothing\n")));
+}
+
+#[test]
+fn flags_win_over_the_file() {
+    let flags = Flags { contact: Some("me@a.test".into()), name: Some("Mine".into()), ..Flags::default() };
+    let yaml = "identity: {name: Theirs, version: 2.10, contact: old@a.test, url: 'https://a.test/bot'}";
+    let loaded = build(yaml.to_owned(), "policy.yaml", &flags).unwrap();
+    assert_eq!(loaded.policy.identity.user_agent(), "Mine/2.10 (+https://a.test/bot; me@a.test)");
+}
+
+#[test]
+fn another_collectors_name_is_accepted_with_grounds() {
+    assert_eq!(&*policy("identity: {name: CCBot, authorized: We run this bot}").identity.name, "CCBot");
+}

@@ -1,0 +1,141 @@
+//! What a proxy has to change in the headers that it passes on (RFC 9110, section 7.6).
+
+use std::time::{Duration, SystemTime};
+
+use http::header::{self, HeaderName};
+use http::{HeaderMap, HeaderValue, Version};
+
+use super::{Reason, Refusal};
+use crate::target::Origin;
+use crate::text::excerpt;
+
+/// Makes a scraper's headers fit for the next hop. This comes before our identity goes on, so that
+/// `Connection: from` cannot take it off again.
+pub fn forward_request(headers: &mut HeaderMap, origin: &Origin, version: Version) {
+    let wants_trailers = list(headers, header::TE).any(|item| item.eq_ignore_ascii_case("trailers"));
+    remove_hop_by_hop(headers);
+    remove_where(headers, |name| matches!(name, "host" | "proxy-authorization" | "http2-settings") || is_ours(name));
+    if wants_trailers && version == Version::HTTP_2 {
+        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+    }
+    // HTTP/2 sends cookies in pieces, and an HTTP/1.1 server reads only one line of them.
+    let cookies: Vec<_> = headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if cookies.len() > 1
+        && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
+    {
+        headers.insert(header::COOKIE, joined);
+    }
+    if origin.tls {
+        // Stock nginx stops compressing when it sees a Via, which would cost the site bandwidth.
+        headers.remove(header::VIA);
+    } else {
+        headers.append(header::VIA, via(version));
+    }
+}
+
+/// Makes an origin's headers fit for the scraper.
+pub fn forward_response(headers: &mut HeaderMap, origin: &Origin, version: Version) -> Result<(), Refusal> {
+    if let Some(coding) =
+        list(headers, header::TRANSFER_ENCODING).find(|coding| !coding.eq_ignore_ascii_case("chunked"))
+    {
+        let evidence = format!("{origin} used a transfer coding that nobody asked for: {}", excerpt(coding));
+        return Err(Refusal::new(Reason::BadResponse, evidence));
+    }
+    // Chunking overrides a length, and lengths that disagree never get this far.
+    let length = list(headers, header::CONTENT_LENGTH).next().and_then(|length| length.parse::<u64>().ok());
+    match length.filter(|_| !headers.contains_key(header::TRANSFER_ENCODING)) {
+        Some(length) => headers.insert(header::CONTENT_LENGTH, length.into()),
+        None => headers.remove(header::CONTENT_LENGTH),
+    };
+    remove_hop_by_hop(headers);
+    remove_forgeable(headers);
+    if !origin.tls {
+        headers.append(header::VIA, via(version));
+    }
+    Ok(())
+}
+
+/// Takes out what would let an origin speak as the proxy, lead the scraper round it, or ask for the
+/// browser details that our identity replaces.
+pub fn remove_forgeable(headers: &mut HeaderMap) {
+    let names_us = list(headers, PROXY_STATUS).any(|member| is_ours(&member.to_ascii_lowercase().replace('"', "")));
+    remove_where(headers, |name| {
+        matches!(name, "alt-svc" | "accept-ch" | "critical-ch" | "proxy-authenticate")
+            || is_ours(name)
+            || (names_us && name == PROXY_STATUS)
+    });
+}
+
+pub const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
+
+fn is_ours(name: &str) -> bool {
+    name.starts_with("politegate")
+}
+
+fn via(version: Version) -> HeaderValue {
+    HeaderValue::from_static(match version {
+        Version::HTTP_10 => "1.0 politegate",
+        Version::HTTP_2 => "2 politegate",
+        _ => "1.1 politegate",
+    })
+}
+
+fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    let named: Vec<_> = list(headers, header::CONNECTION).map(str::to_ascii_lowercase).collect();
+    remove_where(headers, |name| {
+        matches!(name, "connection" | "proxy-connection" | "keep-alive" | "te" | "transfer-encoding" | "upgrade")
+            || named.iter().any(|named| named == name)
+    });
+}
+
+pub fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    let names: Vec<_> = headers.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
+    for name in names {
+        headers.remove(name);
+    }
+}
+
+/// The items of a comma-separated header, over all its lines.
+pub fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    let lines = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+    lines.flat_map(|line| line.split(',')).map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// A header's value as text. Bytes that are not UTF-8 are replaced.
+pub fn text(headers: &HeaderMap, name: HeaderName) -> Option<String> {
+    headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+}
+
+/// How long `Retry-After` asks for. A date is measured from the response's own `Date`, so that the
+/// site's clock need not agree with ours.
+pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let value = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
+    if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Some(Duration::from_secs(value.parse().unwrap_or(u64::MAX)));
+    }
+    let sent = text(headers, header::DATE).and_then(|date| httpdate::parse_http_date(&date).ok());
+    httpdate::parse_http_date(value).ok()?.duration_since(sent.unwrap_or(now)).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_read_in_both_forms() {
+        for (value, seconds) in [
+            ("3", Some(3)),
+            ("99999999999999999999999", Some(u64::MAX)),
+            ("Fri, 01 Jan 2027 09:00:30 GMT", Some(30)),
+            ("Friday, 01-Jan-27 09:01:00 GMT", Some(60)),
+            ("Fri Jan  1 09:02:00 2027", Some(120)),
+            ("Fri, 01 Jan 2027 08:00:00 GMT", None),
+            ("-3", None),
+            ("soon", None),
+        ] {
+            let headers = [(header::RETRY_AFTER, value), (header::DATE, "Fri, 01 Jan 2027 09:00:00 GMT")];
+            let headers = headers.map(|(name, value)| (name, value.parse().unwrap())).into_iter().collect();
+            assert_eq!(retry_after(&headers, SystemTime::UNIX_EPOCH), seconds.map(Duration::from_secs), "{value}");
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The rules in force, and the decisions that follow from them. Facts in, a [`Refusal`] or a go-ahead out.
+
+pub mod address;
+pub mod block;
+pub mod brake;
+mod finding;
+pub mod headers;
+pub mod identity;
+pub mod pace;
+mod refusal;
+pub mod request;
+pub mod robots;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::finding::{Action, Findings, Handling};
+pub use self::refusal::{Reason, Refusal};
+use crate::purpose::Purposes;
+use crate::target::Host;
+
+/// A policy file and the flags laid over it, checked and immutable.
+#[derive(Debug)]
+pub struct Policy {
+    /// Names this policy in the log. It covers the file, its lists and the flags.
+    pub hash: Arc<str>,
+    pub identity: identity::Identity,
+    pub purposes: Purposes,
+    /// For hosts that no `sites` entry matches.
+    pub general: SiteRules,
+    pub sites: HostMap<Arc<SiteRules>>,
+    pub blocks: block::BlockList,
+    pub network: address::Network,
+    pub limits: Limits,
+}
+
+/// The part of a policy that a `sites` entry can change.
+#[derive(Clone, Debug)]
+pub struct SiteRules {
+    /// The operator's grounds for whatever is loosened here. Goes into each request's record.
+    pub because: Option<Arc<str>>,
+    pub intercept: bool,
+    pub robots: robots::Settings,
+    pub pace: pace::Settings,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub connect: Duration,
+    pub response_head: Duration,
+    /// How long a body, or a client's connection, may stand still.
+    pub silence: Duration,
+}
+
+impl Policy {
+    pub fn rules_for(&self, host: &Host) -> &SiteRules {
+        self.sites.covering(host).next().map_or(&self.general, |rules| rules)
+    }
+}
+
+impl Default for SiteRules {
+    fn default() -> Self {
+        Self { because: None, intercept: true, robots: Default::default(), pace: Default::default() }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connect: Duration::from_secs(10),
+            response_head: Duration::from_secs(60),
+            silence: Duration::from_secs(60),
+        }
+    }
+}
+
+/// Values by host, where a host covers its subdomains.
+#[derive(Debug)]
+pub struct HostMap<T>(HashMap<Box<str>, T>);
+
+impl<T> HostMap<T> {
+    /// Returns the value that this host already had.
+    pub fn insert(&mut self, host: &Host, value: T) -> Option<T> {
+        self.0.insert(host.as_str().into(), value)
+    }
+
+    pub fn entry(&mut self, host: &Host) -> &mut T
+    where
+        T: Default,
+    {
+        self.0.entry(host.as_str().into()).or_default()
+    }
+
+    /// The values that cover `host`, the most specific first.
+    pub fn covering<'a>(&'a self, host: &Host) -> impl Iterator<Item = &'a T> {
+        host.and_parents().filter_map(|name| self.0.get(name))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
+        self.0.iter().map(|(host, value)| (&**host, value))
+    }
+}
+
+impl<T> Default for HostMap<T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}

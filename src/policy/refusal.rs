@@ -1,0 +1,94 @@
+//! Why a scraper does not get what it asked for. A refusal is a value with a stable code, not a fault.
+
+use std::fmt;
+use std::time::Duration;
+
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}: {evidence}")]
+pub struct Refusal {
+    pub reason: Reason,
+    /// The rule and where it came from, or the failure and its cause.
+    pub evidence: String,
+    /// The policy key or flag that governs the rule.
+    pub setting: Option<&'static str>,
+    /// Present when the cause is temporary.
+    pub retry_after: Option<Duration>,
+}
+
+/// The codes of `Politegate-Reason` and of the log's `reason`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    BadRequest,
+    HostMismatch,
+    RobotsDisallow,
+    Blocklist,
+    PrivateAddress,
+    Credentials,
+    Unsupported,
+    ProxyAuth,
+    Pace,
+    Dns,
+    Connect,
+    Tls,
+    BadResponse,
+    Timeout,
+    RobotsUnreachable,
+    AuditUnavailable,
+    StoreUnavailable,
+    Overloaded,
+    /// The scraper left. Only the log ever sees this one.
+    Abandoned,
+}
+
+impl Refusal {
+    pub fn new(reason: Reason, evidence: impl Into<String>) -> Self {
+        Self { reason, evidence: evidence.into(), setting: None, retry_after: None }
+    }
+
+    pub fn setting(self, setting: &'static str) -> Self {
+        Self { setting: Some(setting), ..self }
+    }
+
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+
+    /// For a request that was still waiting when the proxy was told to stop.
+    pub fn stopping() -> Self {
+        Self::new(Reason::Overloaded, "the proxy is stopping").retry_after(Duration::from_secs(5))
+    }
+}
+
+impl Reason {
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::BadRequest | Self::HostMismatch | Self::Abandoned => StatusCode::BAD_REQUEST,
+            Self::RobotsDisallow | Self::Blocklist | Self::PrivateAddress | Self::Credentials | Self::Unsupported => {
+                StatusCode::FORBIDDEN
+            }
+            Self::ProxyAuth => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
+            Self::Pace => StatusCode::TOO_MANY_REQUESTS,
+            Self::Dns | Self::Connect | Self::Tls | Self::BadResponse => StatusCode::BAD_GATEWAY,
+            Self::Timeout => StatusCode::GATEWAY_TIMEOUT,
+            Self::RobotsUnreachable | Self::AuditUnavailable | Self::StoreUnavailable | Self::Overloaded => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+        }
+    }
+
+    /// Whether something failed, as against a rule saying no.
+    pub fn is_failure(self) -> bool {
+        matches!(self.status(), StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT)
+            || matches!(self, Self::AuditUnavailable | Self::StoreUnavailable | Self::Abandoned)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

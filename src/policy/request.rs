@@ -1,0 +1,73 @@
+//! What can be decided from a request's head alone.
+
+use http::request::Parts;
+use http::uri::Authority;
+use http::{Method, header};
+
+use super::{Reason, Refusal, headers};
+use crate::target::{Origin, Target, TargetError, masked};
+
+pub const LARGEST_HEAD: usize = 64 * 1024;
+
+/// What a request is for. Inside a tunnel, everything that names a host has to name the tunnel's,
+/// or a rule on one site could be got round by way of another on the same server.
+pub fn target(head: &Parts, tunnel: Option<&Origin>) -> Result<Target, Refusal> {
+    let size: usize = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+    if size > LARGEST_HEAD {
+        return Err(head_too_large());
+    }
+    let mut hosts = head.headers.get_all(header::HOST).into_iter();
+    let host = hosts.next().map(|host| Authority::try_from(host.as_bytes()));
+    if hosts.next().is_some() || matches!(host, Some(Err(_))) {
+        return Err(Refusal::new(Reason::BadRequest, "the request needs one valid Host header"));
+    }
+    let Some(tunnel) = tunnel else {
+        if head.uri.scheme().is_none() {
+            let hint = "this is a proxy: set it as the client's HTTP_PROXY, and ask it for absolute URLs";
+            return Err(Refusal::new(Reason::BadRequest, hint));
+        }
+        return Ok(Target::from_uri(&head.uri)?);
+    };
+    for authority in head.uri.authority().into_iter().chain(host.iter().flatten()) {
+        let named = Origin::new(tunnel.tls, authority)?;
+        if named.host != tunnel.host || (authority.port().is_some() && named.port != tunnel.port) {
+            let evidence = format!("the tunnel leads to {tunnel}, but the request inside is for {named}");
+            return Err(Refusal::new(Reason::HostMismatch, evidence));
+        }
+    }
+    Ok(Target::new(tunnel.clone(), head.uri.path_and_query())?)
+}
+
+/// The URL for the record of a request whose target could not be made out.
+pub fn claimed_url(head: &Parts, tunnel: Option<&Origin>) -> String {
+    match tunnel.filter(|_| head.uri.authority().is_none()) {
+        Some(tunnel) => masked(&format!("{tunnel}{}", head.uri)),
+        None => masked(&head.uri.to_string()),
+    }
+}
+
+pub fn head_too_large() -> Refusal {
+    Refusal::new(Reason::BadRequest, format!("the request head is larger than {LARGEST_HEAD} bytes"))
+}
+
+/// Refuses requests whose traffic the rules could not follow.
+pub fn supported(head: &Parts) -> Result<(), Refusal> {
+    let why = match head.method {
+        Method::CONNECT => "a tunnel inside a tunnel would escape every rule",
+        Method::TRACE => "TRACE would echo our identity headers to the scraper",
+        _ if headers::list(&head.headers, header::UPGRADE).any(|to| to.eq_ignore_ascii_case("websocket")) => {
+            "WebSocket frames would escape every rule"
+        }
+        _ if head.uri.authority().is_some_and(|authority| authority.as_str().contains('@')) => {
+            return Err(Refusal::new(Reason::Credentials, "the URL carries a user name or password"));
+        }
+        _ => return Ok(()),
+    };
+    Err(Refusal::new(Reason::Unsupported, why))
+}
+
+impl From<TargetError> for Refusal {
+    fn from(error: TargetError) -> Self {
+        Self::new(Reason::BadRequest, error.to_string())
+    }
+}

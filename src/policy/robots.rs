@@ -1,0 +1,126 @@
+//! What a site's robots.txt, or the lack of one, means for a request.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Findings, Handling, Reason, Refusal};
+use crate::robots::Rules;
+use crate::target::Target;
+use crate::text::span;
+
+/// The page-to-page gap while robots.txt cannot be read.
+const CONSERVATIVE_DELAY: Duration = Duration::from_secs(10);
+
+/// A longer Crawl-delay is obeyed too, but may really mean "stay away", which a person should judge.
+pub const REVIEW_ABOVE: Duration = Duration::from_secs(60);
+
+/// RFC 9309, section 2.4.
+pub const LONGEST_TTL: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub rules: Handling,
+    pub crawl_delay: Handling,
+    pub ttl: Duration,
+    pub unreachable: Unreachable,
+}
+
+/// What may be fetched while robots.txt cannot be read. In rising order of strictness.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unreachable {
+    /// Only `/`, once in 10 s.
+    RootOnly,
+    /// Nothing, as RFC 9309 has it.
+    Refuse,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            rules: Handling::Enforce,
+            crawl_delay: Handling::Enforce,
+            ttl: LONGEST_TTL,
+            unreachable: Unreachable::RootOnly,
+        }
+    }
+}
+
+/// What is known of an origin's robots.txt.
+#[derive(Clone, Copy)]
+pub enum Standing<'a> {
+    /// A site that has no file has empty rules and no hash.
+    Read {
+        rules: &'a Rules,
+        hash: Option<&'a str>,
+    },
+    Unreachable {
+        cause: &'a str,
+        retry_in: Duration,
+    },
+}
+
+/// The `robots` field of a query's record.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Consulted {
+    pub read: bool,
+    /// Absent where robots.txt has no say: for site files, and requests that ended before it was due.
+    pub followed: Option<bool>,
+    pub rule: Option<String>,
+    pub rules_hash: Option<String>,
+}
+
+/// Judges `target`, and notes in `consulted` what was read and whether it was followed.
+pub fn judge(
+    target: &Target,
+    standing: Standing,
+    settings: &Settings,
+    consulted: &mut Consulted,
+    findings: &mut Findings,
+) -> Result<(), Refusal> {
+    let origin = target.origin();
+    let objection = match standing {
+        Standing::Read { rules, hash } => {
+            let verdict = rules.verdict(target.path());
+            let rule = verdict.rule.map(|rule| rule.to_string());
+            let evidence = rule.as_ref().filter(|_| !verdict.allowed).map(|rule| format!("{origin}/robots.txt {rule}"));
+            *consulted = Consulted { read: true, followed: None, rule, rules_hash: hash.map(str::to_owned) };
+            evidence.map(|evidence| Refusal::new(Reason::RobotsDisallow, evidence).setting("robots.rules"))
+        }
+        Standing::Unreachable { .. } if settings.unreachable == Unreachable::RootOnly && target.path() == "/" => None,
+        Standing::Unreachable { cause, retry_in } => Some(unreachable(target, cause, retry_in, settings)),
+    };
+    consulted.followed = Some(objection.is_none() || settings.rules == Handling::Enforce);
+    objection.map_or(Ok(()), |objection| findings.weigh(settings.rules, objection))
+}
+
+pub fn unreachable(target: &Target, cause: &str, retry_in: Duration, settings: &Settings) -> Refusal {
+    let (origin, open) =
+        (target.origin(), if settings.unreachable == Unreachable::RootOnly { "only /" } else { "nothing" });
+    let evidence = format!("{origin}/robots.txt could not be read ({cause}), and until it can, {open} is fetched");
+    Refusal::new(Reason::RobotsUnreachable, evidence).setting("robots.unreachable").retry_after(retry_in)
+}
+
+/// The gap that the site asks for between pages, whether or not the policy keeps it.
+pub fn asked_delay(standing: Standing) -> Duration {
+    match standing {
+        Standing::Read { rules, .. } => rules.crawl_delay().map(|asked| asked.delay).unwrap_or_default(),
+        Standing::Unreachable { .. } => CONSERVATIVE_DELAY,
+    }
+}
+
+/// The gap to keep between pages. One that is only recorded becomes a finding where it would have mattered.
+pub fn kept_delay(standing: Standing, settings: &Settings, interval: Duration, findings: &mut Findings) -> Duration {
+    let asked = asked_delay(standing);
+    if settings.crawl_delay == Handling::Enforce {
+        return asked;
+    }
+    if settings.crawl_delay == Handling::Record && asked > interval {
+        let evidence =
+            format!("robots.txt calls for {} between pages, and the interval is {}", span(asked), span(interval));
+        findings.add(&Refusal::new(Reason::Pace, evidence), super::Action::Record);
+    }
+    Duration::ZERO
+}

@@ -1,0 +1,129 @@
+//! Tells a client's connection that is waiting for us from one that we are waiting for.
+//!
+//! This one watch ends them all: the idle connection, the head that never finishes, the stalled
+//! handshake, and the client that stops reading while it holds one of a host's slots.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http_body::{Body, Frame, SizeHint};
+
+#[derive(Default)]
+pub struct Activity {
+    /// Exchanges that are waiting for the proxy or an origin.
+    busy: AtomicUsize,
+    moved: AtomicBool,
+    /// Responses that have been asked for and not yet handed over in full.
+    unanswered: AtomicUsize,
+    /// Whether there has been a request since all that was written was flushed.
+    unsettled: AtomicBool,
+}
+
+impl Activity {
+    /// Ends once the connection has stood still for `limit` through the client's fault.
+    pub async fn stalled(&self, limit: Duration) {
+        const LOOKS: u32 = 4;
+        let mut still = 0;
+        while still < LOOKS {
+            tokio::time::sleep(limit / LOOKS).await;
+            still = if self.moved.swap(false, Relaxed) || self.busy.load(Relaxed) > 0 { 0 } else { still + 1 };
+        }
+    }
+
+    pub fn moved(&self) {
+        self.moved.store(true, Relaxed);
+    }
+
+    pub fn flushed(&self) {
+        if self.unanswered.load(Relaxed) == 0 {
+            self.unsettled.store(false, Relaxed);
+        }
+    }
+
+    /// Whether every request has had all of its response.
+    pub fn is_settled(&self) -> bool {
+        !self.unsettled.load(Relaxed)
+    }
+}
+
+/// One exchange, from its request until its response is dropped. It starts out busy.
+pub struct Ongoing {
+    activity: Arc<Activity>,
+    busy: bool,
+}
+
+impl Ongoing {
+    pub fn begin(activity: &Arc<Activity>) -> Self {
+        activity.busy.fetch_add(1, Relaxed);
+        activity.unanswered.fetch_add(1, Relaxed);
+        activity.unsettled.store(true, Relaxed);
+        Self { activity: activity.clone(), busy: true }
+    }
+
+    pub fn watch<B>(mut self, body: B) -> Watched<B> {
+        self.set_busy(false);
+        Watched { body, ongoing: self }
+    }
+
+    fn set_busy(&mut self, busy: bool) {
+        match (std::mem::replace(&mut self.busy, busy), busy) {
+            (false, true) => drop(self.activity.busy.fetch_add(1, Relaxed)),
+            (true, false) => drop(self.activity.busy.fetch_sub(1, Relaxed)),
+            _ => {}
+        }
+        self.activity.moved();
+    }
+}
+
+impl Drop for Ongoing {
+    fn drop(&mut self) {
+        self.set_busy(false);
+        self.activity.unanswered.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A response body that is busy while it has nothing to give.
+pub struct Watched<B> {
+    body: B,
+    ongoing: Ongoing,
+}
+
+impl<B: Body + Unpin> Body for Watched<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        let poll = Pin::new(&mut self.body).poll_frame(cx);
+        self.ongoing.set_busy(poll.is_pending());
+        poll
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, timeout};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_stalls_only_while_the_client_is_the_one_to_move() {
+        let (activity, limit) = (Arc::new(Activity::default()), Duration::from_secs(60));
+        let waiting_for_the_pace = Ongoing::begin(&activity);
+        assert!(timeout(limit * 10, activity.stalled(limit)).await.is_err());
+
+        let (_unread, since) = (waiting_for_the_pace.watch(()), Instant::now());
+        activity.stalled(limit).await;
+        assert_eq!(since.elapsed().as_secs(), 75);
+    }
+}

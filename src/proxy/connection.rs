@@ -1,0 +1,136 @@
+//! Speaks HTTP to a client, on the proxy's port or inside a tunnel.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::{http1, http2};
+use hyper::service::Service;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::activity::{Activity, Ongoing, Watched};
+use super::relay::Relay;
+use super::wire::Wire;
+use super::{Client, Proxy, respond};
+use crate::policy::request::{LARGEST_HEAD, head_too_large};
+use crate::policy::{Reason, Refusal};
+use crate::target::{Origin, masked};
+
+/// Closing with input unread resets the connection, which can destroy a refusal on its way.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
+
+pub type Answer = Box<dyn Fn(Request<Incoming>) -> BoxFuture<'static, Response<Relay>> + Send>;
+
+/// One client's connection.
+#[derive(Clone)]
+pub(super) struct Connection {
+    pub proxy: Arc<Proxy>,
+    pub client: Client,
+    pub activity: Arc<Activity>,
+}
+
+impl Connection {
+    /// Serves HTTP/1 until the connection ends or is taken over by a CONNECT. Gives back the stream and
+    /// what was read ahead on it, unless it has failed.
+    pub async fn serve_http1<T: Io>(
+        &self,
+        io: T,
+        ahead: Bytes,
+        tunnel: Option<&Origin>,
+        answer: Answer,
+    ) -> Option<(T, Bytes)> {
+        let mut connection = http1::Builder::new()
+            .preserve_header_case(true)
+            .title_case_headers(true)
+            .max_header_size(LARGEST_HEAD)
+            .header_read_timeout(None)
+            .serve_connection(TokioIo::new(Wire::new(io, ahead, &self.activity).for_http1()), self.service(answer));
+        let served =
+            match self.proxy.stopping.run_until_cancelled(poll_fn(|cx| connection.poll_without_shutdown(cx))).await {
+                Some(served) => served,
+                None => {
+                    Pin::new(&mut connection).graceful_shutdown();
+                    poll_fn(|cx| connection.poll_without_shutdown(cx)).await
+                }
+            };
+        let parts = connection.into_parts();
+        let mut wire = parts.io.into_inner();
+        match served {
+            Ok(()) => return Some((wire.io, [parts.read_buf, wire.ahead].concat().into())),
+            Err(error) if error.is_parse() => {
+                let refusal = if error.is_parse_too_large() {
+                    head_too_large()
+                } else {
+                    Refusal::new(Reason::BadRequest, format!("the request is not valid HTTP/1.1: {error}"))
+                };
+                // The request line is still there if the fault lay in the head's syntax.
+                let line =
+                    String::from_utf8_lossy(parts.read_buf.split(|byte| *byte == b'\n').next().unwrap_or_default());
+                let url =
+                    tunnel.map(Origin::to_string).unwrap_or_default() + line.split(' ').nth(1).unwrap_or_default();
+                let response = respond::refuse_raw(&refusal, self.proxy.begin_query(&self.client, "-", masked(&url)));
+                if wire.dropped_any && wire.io.write_all(&response).await.is_ok() {
+                    close(wire.io).await;
+                }
+            }
+            Err(_) => {}
+        }
+        None
+    }
+
+    pub async fn serve_http2(&self, io: impl Io, answer: Answer) {
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        // Room above our own limit, so that a head past it gets our refusal and its record.
+        builder.max_header_list_size(2 * LARGEST_HEAD as u32);
+        let wire = Wire::new(io, Bytes::new(), &self.activity);
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(wire), self.service(answer)));
+        if self.proxy.stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            // A client that is not reading never acknowledges the farewell, and need not be waited for.
+            let idle = async {
+                while !self.activity.is_settled() {
+                    tokio::time::sleep(LINGER / 10).await;
+                }
+            };
+            tokio::select! { _ = connection => {}, () = idle => {} }
+        }
+    }
+
+    fn service(&self, answer: Answer) -> Answerer {
+        Answerer { answer, activity: self.activity.clone() }
+    }
+}
+
+/// Keeps a connection's [`Activity`] up to date as it answers.
+struct Answerer {
+    answer: Answer,
+    activity: Arc<Activity>,
+}
+
+impl Service<Request<Incoming>> for Answerer {
+    type Response = Response<Watched<Relay>>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
+        let ongoing = Ongoing::begin(&self.activity);
+        (self.answer)(request).map(|response| Ok(response.map(|body| ongoing.watch(body)))).boxed()
+    }
+}
+
+pub async fn close(mut io: impl Io) {
+    if io.shutdown().await.is_ok() {
+        tokio::time::timeout(LINGER, tokio::io::copy(&mut io.take(1 << 20), &mut tokio::io::sink())).await.ok();
+    }
+}

@@ -1,0 +1,139 @@
+//! The proxy's port: who may come in, and what they may ask for there.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::*;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::request::Parts;
+use http::{HeaderMap, Method, Request, Response, header};
+use hyper::body::Incoming;
+use ipnet::IpNet;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+
+use super::connection::{Answer, Connection, close};
+use super::control::Control;
+use super::relay::Relay;
+use super::tunnel::Tunnel;
+use super::{Client, Proxy, respond};
+use crate::ca::Authority;
+use crate::policy::{Reason, Refusal, request};
+use crate::target::Origin;
+use crate::text::excerpt;
+
+/// What serving scrapers takes, besides the [`Proxy`].
+pub struct Door {
+    pub proxy: Arc<Proxy>,
+    pub authority: Authority,
+    pub control: Control,
+    /// Who may connect besides this machine.
+    pub allow_from: Vec<IpNet>,
+}
+
+/// Where a connection is to go on once its CONNECT has been answered.
+type Handover = Arc<Mutex<Option<(Client, Tunnel)>>>;
+
+impl Door {
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        while let Some((stream, peer)) = self.proxy.stopping.run_until_cancelled(accept(&listener)).await {
+            self.proxy.tasks.spawn(self.clone().admit(stream, peer.ip().to_canonical()));
+        }
+    }
+
+    async fn admit(self: Arc<Self>, stream: TcpStream, ip: IpAddr) {
+        stream.set_nodelay(true).ok();
+        let is_local = ip.is_loopback() || stream.local_addr().is_ok_and(|own| own.ip().to_canonical() == ip);
+        let welcome = is_local || self.allow_from.iter().any(|net| net.contains(&ip));
+        let connection =
+            Connection { proxy: self.proxy.clone(), client: Client { ip, name: None }, activity: Arc::default() };
+        let served = async {
+            let handover = Handover::default();
+            let (door, taken_over) = (self.clone(), handover.clone());
+            let answer: Answer =
+                Box::new(move |request| door.clone().answer(request, ip, welcome, taken_over.clone()).boxed());
+            let Some((stream, ahead)) = Box::pin(connection.serve_http1(stream, Bytes::new(), None, answer)).await
+            else {
+                return;
+            };
+            let handover = handover.lock().take();
+            match handover {
+                Some((client, tunnel)) => {
+                    Connection { client, ..connection.clone() }.enter(tunnel, stream, ahead, &self.authority).await
+                }
+                None => drop(self.proxy.stopping.run_until_cancelled(close(stream)).await),
+            }
+        };
+        tokio::select! { () = served => {}, () = connection.activity.stalled(self.proxy.policy.limits.silence) => {} }
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        ip: IpAddr,
+        welcome: bool,
+        handover: Handover,
+    ) -> Response<Relay> {
+        let client = Client { ip, name: user_name(request.headers()) };
+        if welcome && Control::is_for_us(&request) {
+            return self.control.answer(&self, request).await.map(Relay::whole);
+        }
+        if welcome && request.method() != Method::CONNECT {
+            return self.proxy.handle(&client, None, request).await;
+        }
+        let (head, _) = request.into_parts();
+        let opened = match welcome {
+            true => self.open_tunnel(&head).await,
+            false => {
+                Err(Refusal::new(Reason::ProxyAuth, format!("{ip} may not use this proxy")).setting("--allow-from"))
+            }
+        };
+        let refusal = match opened {
+            Ok(tunnel) => {
+                *handover.lock() = Some((client, tunnel));
+                return Response::default();
+            }
+            Err(refusal) => refusal,
+        };
+        let query = self.proxy.begin_query(&client, head.method.as_str(), request::claimed_url(&head, None));
+        let mut response = respond::refuse(&refusal, query, respond::Form::wanted_by(&head));
+        // What follows a refused CONNECT may be the start of TLS, and must not be read as a request.
+        response.headers_mut().insert(header::CONNECTION, http::HeaderValue::from_static("close"));
+        response
+    }
+
+    /// A tunnel that will be read is granted at once, since clients show a refusal well only from inside.
+    async fn open_tunnel(&self, head: &Parts) -> Result<Tunnel, Refusal> {
+        let authority =
+            head.uri.authority().filter(|authority| head.uri.scheme().is_none() && authority.as_str().contains(':'));
+        let authority = authority.ok_or_else(|| Refusal::new(Reason::BadRequest, "CONNECT needs a host and a port"))?;
+        let origin = Origin::new(true, authority)?;
+        let unread = match self.proxy.policy.rules_for(&origin.host).intercept {
+            true => None,
+            false => Some(self.proxy.clear_passthrough(&origin).await?),
+        };
+        Ok(Tunnel { origin, unread })
+    }
+}
+
+/// The next connection. A failure, such as running out of file descriptors, is waited out.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        }
+    }
+}
+
+fn user_name(headers: &HeaderMap) -> Option<Arc<str>> {
+    let (scheme, encoded) = headers.get(header::PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let credentials = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let name = str::from_utf8(credentials.split(|byte| *byte == b':').next()?).ok()?;
+    (!name.is_empty()).then(|| excerpt(name).into())
+}

@@ -1,0 +1,92 @@
+//! A response's body on its way to the scraper.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use tokio::time::{Sleep, sleep};
+
+use crate::audit::Query;
+use crate::policy::{Refusal, headers};
+use crate::upstream::Download;
+
+/// hyper drops what it has buffered when a body fails. This gives it time to send that first.
+const LAST_WORDS: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub struct Relay(State);
+
+#[derive(Default)]
+enum State {
+    Whole(Bytes),
+    /// The record is written when this state is left or dropped.
+    Streaming(Box<(Download, Query)>),
+    /// A body that was cut is never ended cleanly: the scraper has to be able to tell.
+    Failing(Refusal, Pin<Box<Sleep>>),
+    #[default]
+    Ended,
+}
+
+impl Relay {
+    pub fn whole(body: Bytes) -> Self {
+        Self(if body.is_empty() { State::Ended } else { State::Whole(body) })
+    }
+
+    pub fn streamed(download: Download, mut query: Query) -> Self {
+        query.complete = download.is_end_stream();
+        Self(if query.complete { State::Ended } else { State::Streaming(Box::new((download, query))) })
+    }
+}
+
+impl Body for Relay {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
+        let (download, query) = match &mut self.0 {
+            State::Streaming(streaming) => &mut **streaming,
+            State::Ended => return Poll::Ready(None),
+            State::Whole(body) => {
+                let frame = Frame::data(std::mem::take(body));
+                self.0 = State::Ended;
+                return Poll::Ready(Some(Ok(frame)));
+            }
+            State::Failing(failure, delay) => {
+                ready!(delay.as_mut().poll(cx));
+                return Poll::Ready(Some(Err(failure.clone())));
+            }
+        };
+        let mut frame = match ready!(Pin::new(&mut *download).poll_frame(cx)).transpose() {
+            Ok(frame) => frame,
+            Err(failure) => {
+                query.cut_short(&failure);
+                self.0 = State::Failing(failure, Box::pin(sleep(LAST_WORDS)));
+                return self.poll_frame(cx);
+            }
+        };
+        query.bytes += frame.as_ref().and_then(Frame::data_ref).map_or(0, |data| data.len() as u64);
+        if let Some(trailers) = frame.as_mut().and_then(Frame::trailers_mut) {
+            headers::remove_forgeable(trailers);
+        }
+        if download.is_end_stream() {
+            query.complete = true;
+            self.0 = State::Ended;
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(self.0, State::Ended)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.0 {
+            State::Whole(body) => SizeHint::with_exact(body.len() as u64),
+            State::Streaming(streaming) => streaming.0.size_hint(),
+            State::Failing(..) => SizeHint::default(),
+            State::Ended => SizeHint::with_exact(0),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Asks a site for one of its files, as a request like any other: blocked, guarded, paced, identified, logged.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderValue, Request, StatusCode, header};
+use http_body_util::BodyExt;
+
+use super::Services;
+use crate::audit::Query;
+use crate::disk::unblock;
+use crate::pacer::Claim;
+use crate::page::decode::{Codings, End};
+use crate::policy::pace::{Kind, Settings};
+use crate::policy::{Policy, Reason, Refusal, headers};
+use crate::store::Copy;
+use crate::target::Target;
+use crate::text::span;
+use crate::upstream::{Download, Errand, NamedBy, Upload};
+
+/// Decoded. RFC 9309 asks for at least 500 KiB.
+pub const LARGEST_FILE: usize = 512 * 1024;
+
+/// Pages are waiting, so a site file gets less patience than they do.
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
+
+pub struct Answer {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// Decoded, and cut at a line's end if it was too long.
+    pub body: Vec<u8>,
+    pub cut: bool,
+}
+
+pub struct Unanswered {
+    pub refusal: Refusal,
+    /// Whether the request was sent.
+    pub reached: bool,
+}
+
+pub struct Ask<'a> {
+    pub url: &'a Target,
+    pub named_by: NamedBy,
+    /// What we have of this URL, to be revalidated.
+    pub known: Option<&'a Copy>,
+    /// The most to wait for the host's pace, if less than the policy's.
+    pub patience: Duration,
+}
+
+impl Services {
+    pub(super) async fn get(&self, policy: &Policy, ask: Ask<'_>) -> Result<Answer, Unanswered> {
+        let mut query = Query::begin(&self.audit, policy, "GET", ask.url.masked());
+        self.exchange(policy, ask, &mut query).await.map_err(|refusal| {
+            query.refused(&refusal);
+            Unanswered { refusal, reached: query.origin_ip.is_some() }
+        })
+    }
+
+    async fn exchange(&self, policy: &Policy, ask: Ask<'_>, query: &mut Query) -> Result<Answer, Refusal> {
+        let Ask { url, named_by, known, patience } = ask;
+        let rules = policy.rules_for(url.host());
+        query.because.clone_from(&rules.because);
+        policy.blocks.check(url, policy.purposes)?;
+
+        let (mut head, ()) = Request::new(()).into_parts();
+        head.headers = request_headers(known);
+        headers::forward_request(&mut head.headers, url.origin(), head.version);
+        let settings = Settings { max_wait: rules.pace.max_wait.min(patience), ..rules.pace };
+        let claim = Claim { ticket: self.upstream.pacer.ticket(Kind::SiteFile), settings, crawl_delay: Duration::ZERO };
+        let head_within = policy.limits.response_head.min(LONGEST_WAIT);
+        let errand = Errand { policy, target: url, named_by, claim: Some(claim), head_within };
+        let (head, download) = self.upstream.fetch(&errand, &head, Upload::default(), query).await?.into_parts();
+
+        let too_slow =
+            |_| Refusal::new(Reason::Timeout, format!("{} took over {} to arrive", url.masked(), span(LONGEST_WAIT)));
+        let read = tokio::time::timeout(LONGEST_WAIT, read_front(download, query)).await.map_err(too_slow).flatten();
+        query.status = Some(head.status.as_u16());
+        let codings =
+            Codings::of(&head.headers).map_err(|unknown| Refusal::new(Reason::BadResponse, unknown.to_string()));
+        let content = match (read, codings) {
+            (Ok(raw), Ok(codings)) => unblock(move || decode(&codings, &raw)).await,
+            (Err(refusal), _) | (_, Err(refusal)) => Err(refusal),
+        };
+        // Only a success has content. Of other answers the status says all, whatever became of the body.
+        let (body, cut) = content.or_else(|refusal| {
+            query.cut_short(&refusal);
+            if head.status.is_success() { Err(refusal) } else { Ok(Default::default()) }
+        })?;
+        Ok(Answer { status: head.status, headers: head.headers, body, cut })
+    }
+}
+
+fn request_headers(known: Option<&Copy>) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    headers.insert(header::ACCEPT, HeaderValue::from_static("*/*"));
+    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+    if let Some(Copy { hash: Some(_), etag, last_modified, .. }) = known {
+        for (name, value) in [(header::IF_NONE_MATCH, etag), (header::IF_MODIFIED_SINCE, last_modified)] {
+            headers.extend(value.as_ref().and_then(|value| Some((name, value.parse().ok()?))));
+        }
+    }
+    headers
+}
+
+/// Stops the download once it is past the limit.
+async fn read_front(mut download: Download, query: &mut Query) -> Result<Vec<u8>, Refusal> {
+    let mut raw = Vec::new();
+    while let Some(frame) = download.frame().await {
+        raw.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
+        query.bytes = raw.len() as u64;
+        if raw.len() > LARGEST_FILE {
+            query.evidence = Some(format!("only the first {LARGEST_FILE} bytes of a site file are read"));
+            return Ok(raw);
+        }
+    }
+    query.complete = true;
+    Ok(raw)
+}
+
+fn decode(codings: &Codings, raw: &[u8]) -> Result<(Vec<u8>, bool), Refusal> {
+    let decoded = codings.decode(raw, LARGEST_FILE);
+    match decoded.end {
+        End::Whole => Ok((decoded.bytes.into_owned(), false)),
+        End::Damaged(cause) if raw.len() <= LARGEST_FILE => {
+            Err(Refusal::new(Reason::BadResponse, format!("the compressed body is damaged: {cause}")))
+        }
+        // Half a line is dropped, since half an `Allow` allows more than the whole.
+        End::Limit | End::Damaged(_) => {
+            let end = memchr::memrchr2(b'\n', b'\r', &decoded.bytes).map_or(0, |at| at + 1);
+            Ok((decoded.bytes[..end].to_vec(), true))
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! `state.db`: what has to outlive a restart, apart from the audit log.
+
+mod blocks;
+mod pace;
+mod site_files;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension};
+
+pub use self::blocks::Blocked;
+pub use self::site_files::{Copy, SiteFileRecord};
+use crate::disk::unblock;
+use crate::policy::{Reason, Refusal};
+
+/// `PRAGMA user_version` counts how many of these have run. A released step is never edited.
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE settings (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT, WITHOUT ROWID;
+    CREATE TABLE site_files (url TEXT PRIMARY KEY, host TEXT NOT NULL, record TEXT NOT NULL) STRICT, WITHOUT ROWID;
+    CREATE TABLE pace (
+        host TEXT PRIMARY KEY, last_request INTEGER, last_page INTEGER, paused_until INTEGER
+    ) STRICT, WITHOUT ROWID;
+    CREATE TABLE blocks (
+        domain TEXT, path TEXT, reason TEXT, blocked_by TEXT, PRIMARY KEY (domain, path, reason, blocked_by)
+    ) STRICT, WITHOUT ROWID;
+"];
+
+#[derive(Clone)]
+pub struct Store(Arc<Mutex<Db>>);
+
+/// The open database. Its methods block, so async code reaches them through [`Store::call`].
+pub struct Db(Connection);
+
+impl Store {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let open = || {
+            let mut connection = Connection::open(path)?;
+            connection.busy_timeout(Duration::from_secs(5))?;
+            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
+            migrate(&mut connection, MIGRATIONS)?;
+            anyhow::Ok(Self(Arc::new(Mutex::new(Db(connection)))))
+        };
+        open().with_context(|| format!("cannot use {}", path.display()))
+    }
+
+    /// For start-up, when there is nothing else to get on with.
+    pub fn lock(&self) -> parking_lot::MutexGuard<'_, Db> {
+        self.0.lock()
+    }
+
+    pub async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Db) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let store = self.clone();
+        unblock(move || work(&mut store.lock())).await.map_err(|error| {
+            let refusal = Refusal::new(Reason::StoreUnavailable, format!("state.db cannot be used: {error}"));
+            refusal.setting("--state").retry_after(Duration::from_secs(5))
+        })
+    }
+}
+
+impl Db {
+    pub fn setting(&self, key: &str) -> rusqlite::Result<Option<String>> {
+        self.0.query_row("SELECT value FROM settings WHERE key = ?", [key], |row| row.get(0)).optional()
+    }
+
+    pub fn set_setting(&self, key: &str, value: &str) -> rusqlite::Result<()> {
+        self.0.execute("REPLACE INTO settings VALUES (?, ?)", [key, value]).map(drop)
+    }
+}
+
+fn migrate(connection: &mut Connection, steps: &[&str]) -> anyhow::Result<()> {
+    let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    ensure!(version as usize <= steps.len(), "a newer release wrote it (schema {version}); upgrade Politegate");
+    for (step, version) in steps.iter().zip(1u32..).skip(version as usize) {
+        let transaction = connection.transaction()?;
+        transaction.execute_batch(step)?;
+        transaction.pragma_update(None, "user_version", version)?;
+        transaction.commit()?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn migrations_keep_the_data_and_a_newer_schema_is_refused() {
+        let steps = ["CREATE TABLE t (a); INSERT INTO t VALUES (1)", "ALTER TABLE t ADD b DEFAULT 2"];
+        let mut connection = Connection::open_in_memory().unwrap();
+        for known in [1, 2, 2] {
+            migrate(&mut connection, &steps[..known]).unwrap();
+        }
+        assert_eq!(connection.query_row("SELECT sum(a + b) FROM t", [], |row| row.get(0)), Ok(3));
+        assert!(migrate(&mut connection, &steps[..1]).unwrap_err().to_string().contains("newer release"));
+    }
+
+    #[test]
+    fn a_step_that_fails_changes_nothing() {
+        let mut connection = Connection::open_in_memory().unwrap();
+        assert!(migrate(&mut connection, &["CREATE TABLE t (a); NONSENSE"]).is_err());
+        migrate(&mut connection, &["CREATE TABLE t (a)"]).unwrap();
+    }
+}

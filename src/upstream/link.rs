@@ -1,0 +1,164 @@
+//! One HTTP connection to an origin, of either version.
+
+use std::io::{self, IoSlice};
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use http::request::Parts;
+use http::{HeaderValue, Request, Response, Uri, Version, header};
+use http_body::Body;
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::Notify;
+
+use super::Upload;
+use crate::policy::request::LARGEST_HEAD;
+use crate::target::Target;
+
+const MOST_RESPONSE_HEADERS: usize = 500;
+
+pub struct Link {
+    sender: Sender,
+    pub source_ip: IpAddr,
+    pub origin_ip: IpAddr,
+    /// Fires whenever something has been written to the socket.
+    pub written: Arc<Notify>,
+}
+
+enum Sender {
+    Http1(http1::SendRequest<Upload>),
+    Http2(http2::SendRequest<Upload>),
+}
+
+impl Link {
+    pub async fn over<T>(io: T, http2: bool, source_ip: IpAddr, origin_ip: IpAddr) -> hyper::Result<Self>
+    where
+        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let written = Arc::new(Notify::new());
+        let io = TokioIo::new(Wire { io, written: written.clone(), unflushed: false });
+        let sender = if http2 {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            let (sender, connection) = builder.max_header_list_size(LARGEST_HEAD as u32).handshake(io).await?;
+            tokio::spawn(connection);
+            Sender::Http2(sender)
+        } else {
+            // Browsers put up with untidy heads, so sites send them. They are passed on clean.
+            let (sender, connection) = http1::Builder::new()
+                .preserve_header_case(true)
+                .title_case_headers(true)
+                .allow_spaces_after_header_name_in_responses(true)
+                .allow_obsolete_multiline_headers_in_responses(true)
+                .ignore_invalid_headers_in_responses(true)
+                .max_headers(MOST_RESPONSE_HEADERS)
+                .max_header_size(LARGEST_HEAD)
+                .handshake(io)
+                .await?;
+            tokio::spawn(connection);
+            Sender::Http1(sender)
+        };
+        Ok(Self { sender, source_ip, origin_ip, written })
+    }
+
+    /// Another handle on the connection, if it can carry several requests at once.
+    pub fn share(&self) -> Option<Self> {
+        let Sender::Http2(sender) = &self.sender else { return None };
+        Some(Self { sender: Sender::Http2(sender.clone()), written: self.written.clone(), ..*self })
+    }
+
+    pub fn is_shared(&self) -> bool {
+        matches!(self.sender, Sender::Http2(_))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        match &self.sender {
+            Sender::Http1(sender) => sender.is_closed(),
+            Sender::Http2(sender) => sender.is_closed(),
+        }
+    }
+
+    pub async fn ready(&mut self) -> hyper::Result<()> {
+        match &mut self.sender {
+            Sender::Http1(sender) => sender.ready().await,
+            Sender::Http2(sender) => sender.ready().await,
+        }
+    }
+
+    /// Names `target` in the way that this connection's version does.
+    pub fn address(&self, mut head: Parts, target: &Target, body: Upload) -> Result<Request<Upload>, http::Error> {
+        let (origin, path) = (target.origin(), target.written().clone());
+        if self.is_shared() {
+            head.version = Version::HTTP_2;
+            head.uri =
+                Uri::builder().scheme(origin.scheme()).authority(origin.authority()).path_and_query(path).build()?;
+        } else {
+            head.version = Version::HTTP_11;
+            head.uri = path.into();
+            head.headers.remove(header::TE);
+            head.headers.insert(header::HOST, origin.authority().try_into()?);
+            if !body.is_end_stream() && !head.headers.contains_key(header::CONTENT_LENGTH) {
+                head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+            }
+        }
+        Ok(Request::from_parts(head, body))
+    }
+
+    pub async fn send(&mut self, request: Request<Upload>) -> hyper::Result<Response<Incoming>> {
+        match &mut self.sender {
+            Sender::Http1(sender) => sender.send_request(request).await,
+            Sender::Http2(sender) => sender.send_request(request).await,
+        }
+    }
+}
+
+/// Lies between hyper and the socket, to see when a request really leaves.
+struct Wire<T> {
+    io: T,
+    written: Arc<Notify>,
+    unflushed: bool,
+}
+
+impl<T: AsyncRead + Unpin> AsyncRead for Wire<T> {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        match ready!(Pin::new(&mut self.io).poll_read(cx, buf)) {
+            // Many servers close without TLS's farewell. A length or chunks still show a body that was cut.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+            read => Poll::Ready(read),
+        }
+    }
+}
+
+impl<T: AsyncWrite + Unpin> AsyncWrite for Wire<T> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.unflushed = true;
+        Pin::new(&mut self.io).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.io).poll_flush(cx))?;
+        if std::mem::take(&mut self.unflushed) {
+            self.written.notify_waiters();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}

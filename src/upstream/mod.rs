@@ -1,0 +1,230 @@
+//! The way out. Every request to an origin, the proxy's own included, leaves through [`Upstream::fetch`],
+//! which is therefore where each is paced, guarded, identified and logged.
+
+mod dial;
+mod download;
+mod link;
+mod pool;
+mod upload;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use http::request::Parts;
+use http::{Response, StatusCode, header};
+use http_body::Body;
+use hyper::body::Incoming;
+use tokio::time::{Instant, sleep_until};
+
+pub use self::dial::{Dialler, NamedBy};
+pub use self::download::Download;
+use self::download::Lease;
+use self::link::Link;
+use self::pool::Pool;
+pub use self::upload::Upload;
+use crate::audit::Query;
+use crate::pacer::{Claim, Pacer, Permit};
+use crate::policy::{Policy, Reason, Refusal, headers};
+use crate::target::{Origin, Target};
+use crate::text::{causes, excerpt, span};
+
+pub struct Upstream {
+    pub dialler: Dialler,
+    pub pacer: Pacer,
+    pool: Arc<Pool>,
+}
+
+/// A request that every rule has allowed so far.
+pub struct Errand<'a> {
+    pub policy: &'a Policy,
+    pub target: &'a Target,
+    pub named_by: NamedBy,
+    /// Absent for a host that is not intercepted, which is neither paced nor told our identity.
+    pub claim: Option<Claim>,
+    /// How long the response may take to begin.
+    pub head_within: Duration,
+}
+
+enum Failure {
+    /// A kept connection turned out to be closed, and no response came.
+    Stale(Refusal),
+    Final(Refusal),
+}
+
+impl Upstream {
+    pub fn new(dialler: Dialler, pacer: Pacer) -> Self {
+        Self { dialler, pacer, pool: Arc::new(Pool::new()) }
+    }
+
+    pub async fn fetch(
+        &self,
+        errand: &Errand<'_>,
+        head: &Parts,
+        body: Upload,
+        query: &mut Query,
+    ) -> Result<Response<Download>, Refusal> {
+        self.dialler.vet_unresolved(errand.policy, errand.target.origin(), errand.named_by)?;
+        let repeatable = head.method.is_idempotent() && body.is_end_stream();
+        // Pacing leaves connections idle, so now and then one is closed just as it is used. A request
+        // that could not be repeated then is not put at that risk, if it is paced.
+        let reuse = repeatable || errand.claim.is_none_or(|claim| claim.settings.interval.is_zero());
+        let outcome = match self.attempt(errand, head, body, reuse, query).await {
+            Err(Failure::Stale(_)) if repeatable => self.attempt(errand, head, Upload::default(), false, query).await,
+            outcome => outcome,
+        };
+        outcome.map_err(|(Failure::Stale(refusal) | Failure::Final(refusal))| refusal)
+    }
+
+    async fn attempt(
+        &self,
+        errand: &Errand<'_>,
+        head: &Parts,
+        body: Upload,
+        reuse: bool,
+        query: &mut Query,
+    ) -> Result<Response<Download>, Failure> {
+        let Errand { policy, target, .. } = *errand;
+        let (mut permit, mut link, reused) = self.clearance(errand, reuse, query).await?;
+
+        let mut head = head.clone();
+        if permit.is_some() {
+            policy.identity.apply(&mut head.headers);
+        }
+        query.user_agent = headers::text(&head.headers, header::USER_AGENT);
+        let upload = body.progress();
+        let request =
+            link.address(head, target, body).map_err(|error| Refusal::new(Reason::BadRequest, causes(&error)))?;
+        query.send(link.source_ip, link.origin_ip)?;
+
+        let (written, sent_at) = (link.written.clone(), Instant::now());
+        let deadline =
+            || upload.as_ref().map_or(sent_at, |upload| upload.last_moved().max(sent_at)) + errand.head_within;
+        let response = await_head(link.send(request), written.notified(), &mut permit, deadline).await;
+        let response = match response {
+            Some(Ok(response)) if response.status() != StatusCode::SWITCHING_PROTOCOLS => response,
+            failed => {
+                self.pool.discard(target.origin());
+                return Err(Failure::of(failed, reused, errand));
+            }
+        };
+
+        query.origin_status = Some(response.status().as_u16());
+        query.content_type = headers::text(response.headers(), header::CONTENT_TYPE).as_deref().map(excerpt);
+        let overloaded = response.status() == StatusCode::TOO_MANY_REQUESTS || response.status().is_server_error();
+        if overloaded
+            && let (Some(permit), Some(pause)) = (&permit, headers::retry_after(response.headers(), SystemTime::now()))
+        {
+            permit.pause(pause).await;
+        }
+        let lease = Lease { origin: target.origin().clone(), link, pool: self.pool.clone(), upload, _permit: permit };
+        Ok(response.map(|body| Download::new(body, lease, policy.limits.silence)))
+    }
+
+    /// Waits for the pace and only then picks a connection, which might not have outlasted the wait.
+    /// Also says whether that connection has been used before.
+    async fn clearance(
+        &self,
+        errand: &Errand<'_>,
+        reuse: bool,
+        query: &Query,
+    ) -> Result<(Option<Permit>, Link, bool), Refusal> {
+        let origin = errand.target.origin();
+        loop {
+            let permit = match &errand.claim {
+                Some(claim) => {
+                    Some(self.pacer.permit(&origin.host, claim, |wait, why| query.holding(wait, why)).await?)
+                }
+                None => None,
+            };
+            if !reuse {
+                self.pool.discard(origin);
+            }
+            let (link, reused) = match self.pool.take(origin).await {
+                Some(link) => (link, true),
+                // Boxed, since a handshake's state is large and most requests need none.
+                None => (Box::pin(self.open(errand)).await?, false),
+            };
+            match &permit {
+                Some(permit) if !permit.confirm().await? => {}
+                _ => return Ok((permit, link, reused)),
+            }
+        }
+    }
+
+    async fn open(&self, errand: &Errand<'_>) -> Result<Link, Refusal> {
+        let (policy, origin) = (errand.policy, errand.target.origin());
+        let deadline = Instant::now() + policy.limits.connect;
+        let addresses = self.dialler.resolve(policy, origin, errand.named_by, deadline).await?;
+        let stream = Dialler::connect(policy, origin, &addresses, deadline).await?;
+        let (source_ip, origin_ip) = Dialler::ends(origin, &stream)?;
+        let link = if origin.tls {
+            let stream = self.dialler.secure(policy, origin, stream, deadline).await?;
+            let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            Link::over(stream, http2, source_ip, origin_ip).await
+        } else {
+            Link::over(stream, false, source_ip, origin_ip).await
+        };
+        let link = link.map_err(|error| bad_response(origin, &error))?;
+        if let Some(shared) = link.share() {
+            self.pool.put(origin, shared);
+        }
+        Ok(link)
+    }
+
+    pub fn sweep(&self) {
+        self.pool.sweep();
+        self.pacer.sweep();
+    }
+}
+
+/// Drives `response` until the deadline, which an upload may move, and tells the permit when the
+/// request was `written`.
+async fn await_head<R>(
+    response: impl Future<Output = R>,
+    written: impl Future<Output = ()>,
+    permit: &mut Option<Permit>,
+    deadline: impl Fn() -> Instant,
+) -> Option<R> {
+    let (mut response, mut written, mut unsent) = (pin!(response), pin!(written), permit.as_mut());
+    unsent.iter_mut().for_each(|permit| permit.dispatched());
+    let outcome = loop {
+        tokio::select! {
+            biased;
+            () = &mut written, if unsent.is_some() => unsent.take().into_iter().for_each(Permit::sent),
+            response = &mut response => break Some(response),
+            () = sleep_until(deadline()) => if deadline() <= Instant::now() { break None },
+        }
+    };
+    unsent.into_iter().for_each(Permit::sent);
+    outcome
+}
+
+impl Failure {
+    fn of(outcome: Option<hyper::Result<Response<Incoming>>>, reused: bool, errand: &Errand) -> Self {
+        let origin = errand.target.origin();
+        match outcome {
+            None => {
+                let evidence = format!("no response from {origin} within {}", span(errand.head_within));
+                Refusal::new(Reason::Timeout, evidence).setting("limits.response_head").into()
+            }
+            Some(Ok(_)) => Refusal::new(Reason::BadResponse, format!("{origin} switched protocols unasked")).into(),
+            Some(Err(error)) if error.is_user() => {
+                Refusal::new(Reason::BadRequest, format!("the request could not be passed on: {}", causes(&error)))
+                    .into()
+            }
+            Some(Err(error)) if reused && !error.is_parse() => Self::Stale(bad_response(origin, &error)),
+            Some(Err(error)) => bad_response(origin, &error).into(),
+        }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Final(refusal)
+    }
+}
+
+fn bad_response(origin: &Origin, error: &hyper::Error) -> Refusal {
+    Refusal::new(Reason::BadResponse, format!("no valid response from {origin}: {}", causes(error)))
+}

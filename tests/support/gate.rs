@@ -1,0 +1,180 @@
+//! The `politegate` binary, in a folder of its own.
+
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use serde_json::Value;
+
+use super::{Got, Scraper, eventually, pki};
+
+/// Lifts the pace for the test sites, in tests that are about something else.
+pub const FAST: &str = "sites: [{match: [a.test, b.test], because: Tests, pace: {interval: 0s, concurrency: 64}}]\n";
+
+/// Sets the pace of `a.test`, as in `paced("interval: 200ms")`.
+pub fn paced(keys: &str) -> String {
+    format!("sites: [{{match: [a.test], because: Tests, pace: {{{keys}}}}}]\n")
+}
+
+/// A policy file and a state directory.
+pub struct Home(tempfile::TempDir);
+
+/// A running `politegate serve`. It is killed when dropped.
+pub struct Gate {
+    pub address: SocketAddr,
+    pub admin: SocketAddr,
+    process: Process,
+    pub home: Home,
+}
+
+struct Process(Child);
+
+impl Home {
+    pub fn new(policy: &str) -> Self {
+        let home = Self(tempfile::tempdir().unwrap());
+        home.write("site-ca.pem", pki::SITE_CA.pem());
+        home.set_policy(policy);
+        home
+    }
+
+    /// Unless `policy` has those keys itself, it gets an identity, and every `.test` name on loopback.
+    pub fn set_policy(&self, policy: &str) {
+        let defaults = [
+            ("identity:", "{name: PoliteBot, version: '1.0', contact: crawl@acme.example}"),
+            ("network:", "{resolve: {test: 127.0.0.1}, allow_private: [127.0.0.1], extra_roots: [site-ca.pem]}"),
+        ];
+        let missing = defaults.iter().filter(|(key, _)| !policy.lines().any(|line| line.starts_with(key)));
+        self.write(
+            "policy.yaml",
+            missing.fold(policy.to_owned(), |text, (key, value)| format!("{text}\n{key} {value}\n")),
+        );
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    /// The binary with this home's policy and state, and none of the caller's proxy settings.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_politegate"));
+        for (name, _) in std::env::vars_os() {
+            let lower = name.to_string_lossy().to_lowercase();
+            if lower.ends_with("_proxy") || lower.starts_with("politegate_") {
+                command.env_remove(name);
+            }
+        }
+        command.env("POLITEGATE_POLICY", self.path("policy.yaml")).env("POLITEGATE_STATE", self.path("state"));
+        command.current_dir(self.0.path()).stdin(Stdio::null()).args(args);
+        command
+    }
+
+    /// Runs a command to its end: the exit status, stdout and stderr.
+    pub fn output(&self, args: &[&str]) -> (i32, String, String) {
+        let output = self.command(args).output().unwrap();
+        (
+            output.status.code().unwrap(),
+            String::from_utf8(output.stdout).unwrap(),
+            String::from_utf8(output.stderr).unwrap(),
+        )
+    }
+
+    pub async fn serve(self, args: &[&str]) -> Gate {
+        let mut command = self.command(&["serve", "--admin", "127.0.0.1:0"]);
+        command.env("POLITEGATE_LISTEN", "127.0.0.1:0").args(args).stderr(File::create(self.path("stderr")).unwrap());
+        let mut process = Process(command.spawn().unwrap());
+        let (address, admin) = eventually("the proxy starts", || {
+            let said = fs::read_to_string(self.path("stderr")).unwrap();
+            assert!(process.0.try_wait().unwrap().is_none(), "the proxy stopped: {said}");
+            let port = |what| {
+                said.split_inclusive('\n').find_map(|line| line.strip_prefix(what)?.strip_suffix('\n')?.parse().ok())
+            };
+            port("listening on http://").zip(port("admin on http://"))
+        })
+        .await;
+        Gate { address, admin, process, home: self }
+    }
+
+    /// The whole lines of a stream, oldest first.
+    pub fn log_lines(&self, stream: &str) -> Vec<String> {
+        let days = fs::read_dir(self.path("state/audit").join(stream)).into_iter().flatten();
+        let mut files: Vec<_> =
+            days.flat_map(|day| fs::read_dir(day.unwrap().path()).unwrap()).map(|file| file.unwrap().path()).collect();
+        files.sort();
+        let texts: Vec<_> = files.iter().map(|path| fs::read_to_string(path).unwrap()).collect();
+        texts
+            .iter()
+            .flat_map(|text| text.split_inclusive('\n'))
+            .filter_map(|line| Some(line.strip_suffix('\n')?.to_owned()))
+            .collect()
+    }
+
+    pub fn events(&self, stream: &str, event: &str) -> Vec<Value> {
+        let lines = self.log_lines(stream).into_iter().map(|line| serde_json::from_str::<Value>(&line).unwrap());
+        lines.filter(|line| line["event"] == event).collect()
+    }
+}
+
+impl Gate {
+    pub async fn start(policy: &str) -> Self {
+        Home::new(policy).serve(&[]).await
+    }
+
+    pub fn scraper(&self) -> Scraper {
+        Scraper::new(self.address, fs::read_to_string(self.home.path("state/certs/ca.pem")).unwrap())
+    }
+
+    pub async fn get(&self, url: &str) -> Got {
+        self.scraper().get(url).await
+    }
+
+    /// The one `query` record that a response names.
+    pub async fn record(&self, got: &Got) -> Value {
+        let id = got.header("politegate-id").expect("every response has an id");
+        self.query_where(|record| record["id"] == id).await
+    }
+
+    pub async fn query_where(&self, wanted: impl Fn(&Value) -> bool) -> Value {
+        let matching = || self.home.events("queries", "query").into_iter().filter(&wanted).collect::<Vec<_>>();
+        let mut found = eventually("the query is logged", || Some(matching()).filter(|found| !found.is_empty())).await;
+        assert_eq!(found.len(), 1, "{found:?}");
+        found.remove(0)
+    }
+
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(self.home.path("stderr")).unwrap()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.0.id()
+    }
+
+    #[cfg(unix)]
+    pub fn signal(&self, signal: rustix::process::Signal) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.process.0), signal).unwrap();
+    }
+
+    pub async fn exited(&mut self) -> ExitStatus {
+        eventually("the proxy exits", || self.process.0.try_wait().unwrap()).await
+    }
+
+    /// `kill -9`.
+    pub fn kill(self) -> Home {
+        self.home
+    }
+
+    pub async fn crash_and_restart(self) -> Self {
+        self.kill().serve(&[]).await
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}

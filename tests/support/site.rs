@@ -1,0 +1,355 @@
+//! A scripted origin that records what it receives. It runs on a thread of its own, so that a busy
+//! test does not blur the times that it notes.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::io;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::oneshot;
+
+use super::pki;
+
+/// Unless a test says otherwise, these do not exist. Every other path is a page.
+const SITE_FILES: [&str; 4] = ["/robots.txt", "/.well-known/tdmrep.json", "/ai.txt", "/llms.txt"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Protocol {
+    Http,
+    Https,
+    Http2,
+}
+
+pub struct Site {
+    pub port: u16,
+    protocol: Protocol,
+    script: Arc<Script>,
+    _stop: oneshot::Sender<()>,
+}
+
+type Route = Arc<dyn Fn(&Seen) -> Reply + Send + Sync>;
+
+#[derive(Default)]
+struct Script {
+    routes: Mutex<HashMap<String, Route>>,
+    seen: Mutex<Vec<Seen>>,
+    connections: AtomicUsize,
+    closed: AtomicUsize,
+    open_requests: AtomicUsize,
+    most_open_requests: AtomicUsize,
+    body_bytes_sent: AtomicU64,
+    handshake_delays: Mutex<Vec<Duration>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub at: Instant,
+    pub connection: usize,
+    pub method: String,
+    pub target: String,
+    /// With their names as they were spelled.
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+#[derive(Clone, Default)]
+pub struct Reply {
+    status: u16,
+    headers: Vec<(String, String)>,
+    body: Bytes,
+    times: u64,
+    delay: Duration,
+    /// The body is all that is sent. HTTP/1 only.
+    raw: bool,
+    ending: Ending,
+}
+
+/// What becomes of an HTTP/1 connection after a reply.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Ending {
+    #[default]
+    KeepAlive,
+    /// Without TLS's close_notify.
+    Close,
+    Hang,
+}
+
+impl Site {
+    pub fn http() -> Self {
+        Self::start(Protocol::Http)
+    }
+
+    pub fn https() -> Self {
+        Self::start(Protocol::Https)
+    }
+
+    pub fn start(protocol: Protocol) -> Self {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let (port, script, (stop, stopped)) =
+            (listener.local_addr().unwrap().port(), Arc::<Script>::default(), oneshot::channel());
+        let running = script.clone();
+        std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            runtime.spawn(running.accept(listener, protocol));
+            runtime.block_on(stopped).ok();
+        });
+        Self { port, protocol, script, _stop: stop }
+    }
+
+    pub fn robots(self, text: &str) -> Self {
+        self.with("/robots.txt", Reply::text(text))
+    }
+
+    pub fn with(self, path: &str, reply: Reply) -> Self {
+        self.set(path, reply);
+        self
+    }
+
+    pub fn set(&self, path: &str, reply: Reply) {
+        self.answer(path, move |_| reply.clone());
+    }
+
+    /// One reply after another; the last is repeated.
+    pub fn sequence(&self, path: &str, replies: impl Into<Vec<Reply>>) {
+        let (replies, next) = (replies.into(), AtomicUsize::new(0));
+        self.answer(path, move |_| replies[next.fetch_add(1, SeqCst).min(replies.len() - 1)].clone());
+    }
+
+    /// `path` is without the query; `*` stands for every page that has no route.
+    pub fn answer(&self, path: &str, route: impl Fn(&Seen) -> Reply + Send + Sync + 'static) {
+        self.script.routes.lock().unwrap().insert(path.to_owned(), Arc::new(route));
+    }
+
+    pub fn delay_next_handshake(&self, delay: Duration) {
+        self.script.handshake_delays.lock().unwrap().push(delay);
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        self.url_on("a.test", path)
+    }
+
+    pub fn url_on(&self, host: &str, path: &str) -> String {
+        format!("http{}://{host}:{}{path}", if self.protocol == Protocol::Http { "" } else { "s" }, self.port)
+    }
+
+    pub fn seen(&self) -> Vec<Seen> {
+        self.script.seen.lock().unwrap().clone()
+    }
+
+    /// All that was seen but the site files.
+    pub fn pages(&self) -> Vec<Seen> {
+        self.seen().into_iter().filter(|seen| !SITE_FILES.contains(&seen.target.as_str())).collect()
+    }
+
+    pub fn page_targets(&self) -> Vec<String> {
+        self.pages().into_iter().map(|seen| seen.target).collect()
+    }
+
+    pub fn asked_for(&self, target: &str) -> Vec<Seen> {
+        self.seen().into_iter().filter(|seen| seen.target == target).collect()
+    }
+
+    pub fn connections(&self) -> usize {
+        self.script.connections.load(SeqCst)
+    }
+
+    pub fn closed_connections(&self) -> usize {
+        self.script.closed.load(SeqCst)
+    }
+
+    pub fn most_open_requests(&self) -> usize {
+        self.script.most_open_requests.load(SeqCst)
+    }
+
+    pub fn body_bytes_sent(&self) -> u64 {
+        self.script.body_bytes_sent.load(SeqCst)
+    }
+}
+
+impl Script {
+    async fn accept(self: Arc<Self>, listener: std::net::TcpListener, protocol: Protocol) {
+        let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+        let tls =
+            tokio_rustls::TlsAcceptor::from(pki::server(if protocol == Protocol::Http2 { "h2" } else { "http/1.1" }));
+        while let Ok((stream, _)) = listener.accept().await {
+            stream.set_nodelay(true).unwrap();
+            let (script, tls, number) = (self.clone(), tls.clone(), self.connections.fetch_add(1, SeqCst));
+            let delay = self.handshake_delays.lock().unwrap().pop().unwrap_or_default();
+            tokio::spawn(async move {
+                tokio::time::sleep(delay).await;
+                let served = async {
+                    match protocol {
+                        Protocol::Http => script.serve_http1(stream, number).await,
+                        Protocol::Https => script.serve_http1(tls.accept(stream).await?, number).await,
+                        Protocol::Http2 => script.clone().serve_http2(tls.accept(stream).await?, number).await,
+                    }
+                };
+                served.await.ok();
+                script.closed.fetch_add(1, SeqCst);
+            });
+        }
+    }
+
+    async fn reply_to(&self, seen: Seen) -> Reply {
+        let path = seen.target.split('?').next().unwrap().to_owned();
+        let is_site_file = SITE_FILES.contains(&path.as_str());
+        let routes = self.routes.lock().unwrap().clone();
+        self.seen.lock().unwrap().push(seen.clone());
+        let reply = match routes.get(&path).or(routes.get("*").filter(|_| !is_site_file)) {
+            Some(route) => route(&seen),
+            None if is_site_file => Reply::status(404),
+            None => Reply::text(&format!("page {}", seen.target)),
+        };
+        self.most_open_requests.fetch_max(self.open_requests.fetch_add(1, SeqCst) + 1, SeqCst);
+        if !reply.delay.is_zero() {
+            tokio::time::sleep(reply.delay).await;
+        }
+        self.open_requests.fetch_sub(1, SeqCst);
+        reply
+    }
+
+    async fn serve_http1(&self, io: impl AsyncRead + AsyncWrite + Unpin, connection: usize) -> io::Result<()> {
+        let mut io = BufReader::new(io);
+        loop {
+            let seen = read_request(&mut io, connection).await?;
+            let head_only = seen.method == "HEAD";
+            let reply = self.reply_to(seen).await;
+            io.write_all(reply.head().as_bytes()).await?;
+            for _ in 0..if head_only && !reply.raw { 0 } else { reply.times } {
+                io.write_all(&reply.body).await?;
+                self.body_bytes_sent.fetch_add(reply.body.len() as u64, SeqCst);
+            }
+            io.flush().await?;
+            match reply.ending {
+                Ending::KeepAlive => {}
+                Ending::Close => return Ok(()),
+                Ending::Hang => return io.read_u8().await.map(drop),
+            }
+        }
+    }
+
+    async fn serve_http2(
+        self: Arc<Self>,
+        io: impl AsyncRead + AsyncWrite + Unpin,
+        connection: usize,
+    ) -> io::Result<()> {
+        let service = hyper::service::service_fn(|request: http::Request<hyper::body::Incoming>| {
+            let (script, at, (head, body)) = (self.clone(), Instant::now(), request.into_parts());
+            async move {
+                let text = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
+                    (name.to_string(), value.to_str().unwrap().into())
+                };
+                let (method, target) = (head.method.to_string(), head.uri.path_and_query().unwrap().to_string());
+                let (headers, body) =
+                    (head.headers.iter().map(text).collect(), body.collect().await.unwrap().to_bytes().into());
+                let reply = script.reply_to(Seen { at, connection, method, target, headers, body }).await;
+                let response =
+                    reply.headers.iter().fold(http::Response::builder(), |it, (name, value)| it.header(name, value));
+                Ok::<_, Infallible>(response.status(reply.status).body(Full::new(reply.body)).unwrap())
+            }
+        });
+        let builder = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+        builder.serve_connection(TokioIo::new(io), service).await.map_err(io::Error::other)
+    }
+}
+
+async fn read_request(io: &mut BufReader<impl AsyncRead + Unpin>, connection: usize) -> io::Result<Seen> {
+    let line = read_line(io).await?;
+    let [method, target, _] = line.split(' ').map(str::to_owned).collect::<Vec<_>>().try_into().unwrap();
+    let mut seen = Seen { at: Instant::now(), connection, method, target, headers: Vec::new(), body: Vec::new() };
+    while let Some((name, value)) = read_line(io).await?.split_once(": ") {
+        seen.headers.push((name.to_owned(), value.to_owned()));
+    }
+    if let Some(length) = seen.header("content-length") {
+        io.take(length.parse().unwrap()).read_to_end(&mut seen.body).await?;
+    } else if seen.header("transfer-encoding").is_some() {
+        while let size @ 1.. = u64::from_str_radix(&read_line(io).await?, 16).unwrap() {
+            io.take(size).read_to_end(&mut seen.body).await?;
+            read_line(io).await?;
+        }
+        read_line(io).await?;
+    }
+    Ok(seen)
+}
+
+async fn read_line(io: &mut BufReader<impl AsyncRead + Unpin>) -> io::Result<String> {
+    let mut line = String::new();
+    io.read_line(&mut line).await?;
+    line.strip_suffix("\r\n").map(str::to_owned).ok_or(io::ErrorKind::UnexpectedEof.into())
+}
+
+impl Seen {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(spelled, _)| spelled.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+    }
+}
+
+impl Reply {
+    pub fn status(status: u16) -> Self {
+        Self { status, times: 1, ..Self::default() }
+    }
+
+    pub fn typed(content_type: &str, body: impl Into<Vec<u8>>) -> Self {
+        Self::status(200).header("Content-Type", content_type).body(body)
+    }
+
+    pub fn text(body: &str) -> Self {
+        Self::typed("text/plain", body)
+    }
+
+    pub fn html(body: &str) -> Self {
+        Self::typed("text/html", body)
+    }
+
+    pub fn redirect(to: &str) -> Self {
+        Self::status(301).header("Location", to)
+    }
+
+    /// Exactly these bytes, and then the connection is closed.
+    pub fn raw(bytes: impl Into<Vec<u8>>) -> Self {
+        Self { raw: true, ending: Ending::Close, ..Self::status(0).body(bytes) }
+    }
+
+    pub fn with_status(self, status: u16) -> Self {
+        Self { status, ..self }
+    }
+
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.headers.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    pub fn body(self, body: impl Into<Vec<u8>>) -> Self {
+        Self { body: body.into().into(), ..self }
+    }
+
+    /// The body, this many times over. HTTP/1 only.
+    pub fn times(self, times: u64) -> Self {
+        Self { times, ..self }
+    }
+
+    pub fn after(self, millis: u64) -> Self {
+        Self { delay: Duration::from_millis(millis), ..self }
+    }
+
+    pub fn then(self, ending: Ending) -> Self {
+        Self { ending, ..self }
+    }
+
+    fn head(&self) -> String {
+        let headers: String = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let length = self.body.len() as u64 * self.times;
+        if self.raw {
+            String::new()
+        } else {
+            format!("HTTP/1.1 {} X\r\n{headers}Content-Length: {length}\r\n\r\n", self.status)
+        }
+    }
+}
