@@ -5,4 +5,18 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+// The promises.
+mod refused;
+mod paced;
 mod identified;
+mod logged;
+mod explained;
+
+// The parts.
+mod bad_origins;
+mod bad_requests;
+mod commands;
+mod guard;
+mod passthrough;
+mod relaying;
+mod robots;

@@ -1,0 +1,51 @@
+//! The proxy's peak memory under loads that must not make it grow. Linux only: `cargo bench --bench memory`.
+
+#![allow(clippy::unwrap_used, reason = "a measurement that goes wrong should stop")]
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::time::Instant;
+
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyExt, Full};
+use support::{FAST, Gate, Got, Protocol, Reply, Scraper, Site};
+
+#[tokio::main]
+async fn main() {
+    for (name, http2) in [("1 GiB over HTTPS, HTTP/1.1 client", false), ("1 GiB over HTTPS, HTTP/2 client", true)] {
+        let site = Site::https().with("/big", Reply::typed("video/mp4", vec![7; 1 << 16]).times(1 << 14));
+        measure(name, async |scraper| {
+            let scraper = if http2 { scraper.http2() } else { scraper };
+            let (mut response, mut received) = (scraper.begin("GET", &site.url("/big"), "").await.unwrap(), 0);
+            while let Some(frame) = response.frame().await {
+                received += frame.unwrap().into_data().unwrap().len();
+            }
+            assert_eq!(received, 1 << 30);
+        })
+        .await;
+    }
+
+    for count in [10_000, 100_000] {
+        let site = Site::start(Protocol::Http2);
+        measure(&format!("{count} requests on one HTTP/2 connection"), async |scraper| {
+            let sender = scraper.http2_to(&format!("a.test:{}", site.port)).await;
+            let get = async |_| {
+                let request = http::Request::get(site.url("/")).body(Full::default()).unwrap();
+                assert_eq!(Got::read(sender.clone().send_request(request).await.unwrap()).await.text(), "page /");
+            };
+            stream::iter(0..count).for_each_concurrent(32, get).await;
+        })
+        .await;
+    }
+}
+
+/// Puts a fresh proxy under `load`.
+async fn measure(name: &str, load: impl AsyncFnOnce(Scraper)) {
+    let gate = Gate::start(FAST).await;
+    let started = Instant::now();
+    load(gate.scraper()).await;
+    let status = std::fs::read_to_string(format!("/proc/{}/status", gate.pid())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
+    println!("{name:<45}{:>6.1} MiB at peak{:>8.2} s", peak.unwrap() / 1024.0, started.elapsed().as_secs_f64());
+}

@@ -1,0 +1,157 @@
+//! What passes through unchanged, and what a proxy has to change.
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+
+use crate::support::{Ending, FAST, Gate, Got, Protocol, Reply, Scraper, Site, eventually};
+
+#[tokio::test]
+async fn bodies_pass_byte_for_byte_over_every_pair_of_protocols() {
+    let gate = Gate::start(FAST).await;
+    let payload: Vec<u8> = (0..300_000u32).map(|at| (at % 251) as u8).collect();
+    for protocol in [Protocol::Http, Protocol::Https, Protocol::Http2] {
+        let site = Site::start(protocol);
+        site.answer("/echo", |seen| Reply::typed("application/x-echo", seen.body.clone()).with_status(201));
+        for scraper in [gate.scraper(), gate.scraper().http2()] {
+            let got = scraper.send("PUT", &site.url("/echo"), payload.clone()).await;
+            assert!(got.status == 201 && got.whole && got.body == payload, "{protocol:?}");
+            assert_eq!(gate.record(&got).await["bytes"], payload.len());
+        }
+        assert_eq!(site.connections(), 1, "clients share a connection to the origin");
+    }
+}
+
+#[tokio::test]
+async fn targets_and_header_names_keep_their_spelling() {
+    let (gate, site) = (Gate::start(FAST).await, Site::http());
+    site.set("*", Reply::text("").header("x-ID", "2").header("Set-Cookie", "a=1").header("Set-Cookie", "b=2"));
+    let target = "/é|^/%zz/../%7e?q={x}`";
+    let answer = gate
+        .scraper()
+        .raw(format!("GET {} HTTP/1.1\r\nHost: a\r\nAPI_Key: 1\r\nConnection: close\r\n\r\n", site.url(target)))
+        .await;
+    assert_eq!(site.page_targets(), [target]);
+    assert!(site.pages()[0].headers.contains(&("API_Key".into(), "1".into())));
+    assert!(
+        answer.contains("\r\nx-ID: 2\r\n") && answer.contains("\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\n"),
+        "{answer}"
+    );
+}
+
+#[tokio::test]
+async fn http2_cookie_pieces_reach_an_http1_origin_as_one_line() {
+    let (gate, site) = (Gate::start(FAST).await, Site::https());
+    gate.scraper().http2().header("cookie", "a=1").header("cookie", "b=2").get(&site.url("/")).await;
+    assert_eq!(site.pages()[0].header("cookie"), Some("a=1; b=2"));
+}
+
+#[tokio::test]
+async fn an_origin_cannot_speak_as_the_proxy_or_lead_round_it() {
+    let forged = Reply::status(403).header("Politegate-Reason", "blocklist").header("Politegate-Id", "x");
+    let forged =
+        forged.header("Proxy-Status", "politegate; error=http_request_denied").header("Alt-Svc", "h3=\":443\"");
+    let (gate, site) = (Gate::start(FAST).await, Site::https().with("/", forged));
+    let got = gate.get(&site.url("/")).await;
+    assert_eq!((got.outcome(), got.header("proxy-status"), got.header("alt-svc")), ((403, ""), None, None));
+    assert_eq!(gate.record(&got).await["decision"], "allow");
+}
+
+#[tokio::test]
+async fn a_tunnel_may_carry_plain_http_and_https_may_come_without_a_tunnel() {
+    let gate = Gate::start(FAST).await;
+    let [plain, secure] = [Site::http(), Site::https()].map(|site| site.robots("User-agent: *\nDisallow: /private"));
+    let requests = |prefix: &str| {
+        format!(
+            "GET {prefix}/private HTTP/1.1\r\nHost: a.test\r\n\r\nGET {prefix}/open HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\n\r\n"
+        )
+    };
+    // The requests come in one piece with the CONNECT, and none of it may be lost.
+    let tunnelled = format!("CONNECT a.test:{} HTTP/1.1\r\n\r\n{}", plain.port, requests(""));
+    for (site, bytes) in [(&plain, tunnelled), (&secure, requests(&secure.url("")))] {
+        let answer = gate.scraper().raw(bytes).await;
+        assert!(answer.contains("403 robots-disallow") && answer.ends_with("page /open"), "{answer}");
+        assert_eq!(site.page_targets(), ["/open"]);
+    }
+}
+
+#[tokio::test]
+async fn an_address_gets_a_certificate_that_names_it() {
+    let (gate, site) =
+        (Gate::start("sites: [{match: [127.0.0.1], because: Tests, pace: {interval: 0s}}]").await, Site::https());
+    assert_eq!(gate.get(&site.url_on("127.0.0.1", "/")).await.text(), "page /");
+}
+
+#[tokio::test]
+async fn messages_without_a_length_or_a_body_are_relayed() {
+    let gate = Gate::start(FAST).await;
+    let site = Site::http().with("/cached", Reply::raw("HTTP/1.1 304 Not Modified\r\n\r\n").then(Ending::KeepAlive));
+    let head = gate.scraper().send("HEAD", &site.url("/a"), "").await;
+    assert_eq!((head.status, head.header("content-length")), (200, Some("7")));
+    for got in [head, gate.get(&site.url("/cached")).await] {
+        assert_eq!(gate.record(&got).await["complete"], true);
+    }
+    assert!(gate.scraper().raw(format!("GET {} HTTP/1.0\r\n\r\n", site.url("/old"))).await.ends_with("page /old"));
+
+    let head = "Host: a\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\nConnection: close";
+    gate.scraper().raw(format!("POST {} HTTP/1.1\r\n{head}\r\n\r\n2\r\nhi\r\n0\r\n\r\n", site.url("/upload"))).await;
+    assert_eq!(site.asked_for("/upload")[0].body, b"hi");
+}
+
+#[tokio::test]
+async fn a_connection_that_the_origin_closed_while_idle_causes_no_error() {
+    let (gate, site) = (Gate::start(FAST).await, Site::https());
+    site.set("*", Reply::text("bye").then(Ending::Close));
+    for _ in 0..10 {
+        assert_eq!(gate.get(&site.url("/")).await.text(), "bye");
+    }
+}
+
+#[tokio::test]
+async fn a_request_with_effects_is_never_repeated() {
+    let (gate, site) = (Gate::start(FAST).await, Site::http().with("/order", Reply::raw("")));
+    assert_eq!(gate.scraper().send("POST", &site.url("/order"), "").await.outcome(), (502, "bad-response"));
+    assert_eq!(site.page_targets(), ["/order"]);
+}
+
+#[tokio::test]
+async fn a_download_runs_no_faster_than_the_scraper_reads_and_stops_when_it_leaves() {
+    let gate = Gate::start(FAST).await;
+    for scraper in [gate.scraper(), gate.scraper().http2()] {
+        let site = Site::https().with("/big", Reply::typed("video/mp4", vec![7; 1 << 16]).times(1 << 14));
+        let mut response = scraper.begin("GET", &site.url("/big"), "").await.unwrap();
+        response.frame().await.unwrap().unwrap();
+        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+        drop(response);
+        eventually("the origin's connection is closed", || (site.closed_connections() == 1).then_some(())).await;
+        assert!(site.body_bytes_sent() < 64 << 20);
+        let record = gate.query_where(|record| record["url"] == site.url("/big")).await;
+        assert_eq!((&record["complete"], &record["reason"]), (&false.into(), &"abandoned".into()));
+    }
+}
+
+#[tokio::test]
+async fn one_http2_connection_carries_many_requests_at_once() {
+    let (gate, site) = (Gate::start(FAST).await, Site::start(Protocol::Http2));
+    let sender = gate.scraper().http2_to(&format!("a.test:{}", site.port)).await;
+    let get = async |number: u32| {
+        let request = http::Request::get(site.url(&format!("/{number}"))).body(Full::<Bytes>::default()).unwrap();
+        assert_eq!(
+            Got::read(sender.clone().send_request(request).await.unwrap()).await.text(),
+            format!("page /{number}")
+        );
+    };
+    futures_util::future::join_all((0..300).map(get)).await;
+    assert_eq!(site.connections(), 1);
+}
+
+#[tokio::test]
+async fn a_client_that_stalls_is_cut_off_and_frees_its_slot() {
+    let gate =
+        Gate::start(&format!("{}limits: {{silence: 1s}}", crate::support::paced("interval: 0s, concurrency: 1"))).await;
+    let site = Site::https().with("/big", Reply::typed("video/mp4", vec![7; 1 << 16]).times(1 << 14));
+    let scraper = gate.scraper().http2();
+    let _never_read = scraper.begin("GET", &site.url("/big"), "").await.unwrap();
+    assert_eq!(gate.get(&site.url("/next")).await.status, 200);
+    assert_eq!(gate.scraper().raw("GET http://a.test/ HTTP/1.1\r\nX-Never-Ends: ").await, "");
+    assert_eq!(Scraper::talk(scraper.tunnel("a.test:443").await.unwrap(), "").await, "");
+}
