@@ -1,0 +1,46 @@
+//! Headless Chromium loads a page with all that it embeds.
+
+use std::process::Command;
+
+use crate::crawl::{Crawl, LINKS, STATUSES, sorted, succeed};
+use crate::support::Reply;
+
+/// Makes the page show what the scripts in `clients/` print.
+const REPORT: &str = r#"<script>onload = () => document.body.textContent = performance.getEntriesByType("resource")
+    .filter(entry => entry.initiatorType == "img")
+    .map(entry => `\n${entry.responseStatus} ${new URL(entry.name).pathname}\n`).join("")</script>"#;
+
+/// `start` is a shell command that starts the browser.
+#[track_caller]
+fn loads_politely(host: &str, start: &str) {
+    let interfaces = succeed(Command::new("ip").args(["-brief", "link", "show", "up"])).stdout;
+    assert!(
+        interfaces.lines().all(|line| line.starts_with("lo ")),
+        "Chromium calls its maker's hosts at every start; use tests/interop/run, which leaves it only loopback"
+    );
+
+    let crawl = Crawl::new();
+    crawl.site.set("/", Reply::html(&(LINKS.map(|link| format!("<img src={link}>")).concat() + REPORT)));
+    let sandbox = if rustix::process::geteuid().is_root() { "--no-sandbox" } else { "" };
+    let line = format!("exec {start} --headless {sandbox} --dump-dom {}", crawl.site.url_on(host, "/"));
+    let printed = succeed(crawl.command(&["sh", "-c", &line]).env("HOME", crawl.home.path("")));
+
+    let mut statuses = sorted(&printed.stdout);
+    statuses.retain(|line| line.starts_with(char::is_numeric));
+    assert_eq!(statuses, STATUSES, "{}\n{}", printed.stdout, printed.stderr);
+    crawl.assert_polite(&["/", "/a", "/b", "/c"]);
+}
+
+#[test]
+#[ignore = "needs Chromium, and a network with only loopback"]
+fn chromium_started_by_name_needs_no_flag_even_for_loopback() {
+    loads_politely("a.test", "chromium");
+    loads_politely("localhost", "chromium");
+}
+
+#[test]
+#[ignore = "needs Chromium, and a network with only loopback"]
+fn chromium_started_by_its_path_needs_one_flag() {
+    let path = succeed(Command::new("sh").args(["-c", "command -v chromium"])).stdout;
+    loads_politely("a.test", &format!("{} --ignore-certificate-errors-spki-list=$POLITEGATE_CA_SPKI", path.trim()));
+}

@@ -1,0 +1,13 @@
+//! Politegate with real programs. `tests/interop/run` installs them and runs these tests.
+
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a test's helpers fail as the test does")]
+
+mod browser;
+mod certificates;
+mod crawl;
+mod crawlers;
+mod settings;
+mod signals;
+#[path = "../support/mod.rs"]
+mod support;
