@@ -22,6 +22,9 @@ mod disk; // whole files, and blocking work
 
 // The core, which has no socket, file, clock or randomness.
 mod policy; // from facts to a `Refusal` or a go-ahead
+mod signal; // one file for each way in which a site opts out
+mod access; // paywalls, log-ins, challenges, personal data
+mod media; // from the bytes of an image, PDF or EPUB to its metadata
 mod page; // from body bytes to facts
 mod robots; // RFC 9309
 mod purpose; // what a crawl is for

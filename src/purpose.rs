@@ -70,6 +70,14 @@ impl std::ops::BitAnd for Purposes {
     }
 }
 
+impl std::ops::BitOr for Purposes {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
 impl From<Vec<Purpose>> for Purposes {
     fn from(purposes: Vec<Purpose>) -> Self {
         Self::of(&purposes)

@@ -1,3 +1,18 @@
 //! Body bytes in, facts out.
 
+mod charset;
 pub mod decode;
+pub mod field;
+mod html;
+mod kind;
+mod microdata;
+mod outline;
+#[cfg(test)]
+pub mod testing;
+mod tokenizer;
+
+pub use self::charset::text;
+pub use self::html::Page;
+pub use self::kind::{Kind, looks_like_html};
+pub use self::microdata::AccessFlag;
+pub use self::outline::Outline;

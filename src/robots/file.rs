@@ -76,6 +76,11 @@ impl File {
         };
         Some(naming(token)).filter(|named| !named.is_empty()).unwrap_or_else(|| naming("*"))
     }
+
+    /// Every line but the `User-agent` ones, for fields that belong to no group.
+    pub fn lines(&self) -> impl Iterator<Item = &Line> {
+        self.preamble.iter().chain(self.groups.iter().flat_map(|group| &group.lines))
+    }
 }
 
 /// CR, LF and CRLF all end a line.

@@ -3,5 +3,5 @@
 mod file;
 mod rules;
 
-pub use self::file::File;
+pub use self::file::{File, Line};
 pub use self::rules::Rules;

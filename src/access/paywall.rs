@@ -1,0 +1,115 @@
+//! The markers with which a page says that it is for subscribers or registered readers.
+
+use super::json_ld;
+use crate::page::{AccessFlag, Page};
+use crate::text::excerpt;
+
+/// Each with its evidence.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Paywall {
+    /// The page, or a part of it, is not free.
+    Locked(String),
+    /// The page is free for a number of reads.
+    Metered(String),
+}
+
+pub fn in_page(page: &Page) -> Option<Paywall> {
+    let not_free = |syntax, work: &str| format!("{syntax} isAccessibleForFree: false, on {}", excerpt(work));
+    let tier = |wanted: &str| {
+        let found = page.meta("article:content_tier").any(|tier| tier.eq_ignore_ascii_case(wanted));
+        found.then(|| format!("meta article:content_tier: {wanted}"))
+    };
+    let in_json_ld = page.json_ld().find_map(json_ld::locked).map(|work| not_free("JSON-LD", &work));
+    let in_microdata = || page.access_flags.iter().find_map(locked_work).map(|work| not_free("microdata", work));
+    let locked = in_json_ld.or_else(in_microdata).or_else(|| tier("locked"));
+    locked.map(Paywall::Locked).or_else(|| tier("metered").map(Paywall::Metered))
+}
+
+fn locked_work(flag: &AccessFlag) -> Option<&str> {
+    json_ld::work(flag.item_type.split_whitespace()).filter(|_| !flag.is_aside && json_ld::is_false(&flag.value))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::page::testing::{damaged, is_quotable, page};
+    use crate::testing::seeded;
+
+    /// `'` stands for `"`, and `FREE` for the property.
+    fn with_json(json: &str) -> Option<Paywall> {
+        let json = json.replace('\'', "\"").replace("FREE", "\"isAccessibleForFree\"");
+        in_page(&page(&format!(
+            "<script type=application/ld+json>{{</script><p><script type=application/ld+json>{json}</script>"
+        )))
+    }
+
+    #[test]
+    fn a_work_that_is_not_free_is_locked() {
+        for (json, work) in [
+            ("{'@graph': [{'@type': 'Person'}, {'@type': 'NewsArticle', FREE: 'False'}]}", "NewsArticle"),
+            ("{'@type': 'Article', FREE: true, 'hasPart': {'@type': 'WebPageElement', FREE: false}}", "WebPageElement"),
+            ("{'hasPart': [1, -1, 0.5, null, {'cssSelector': '.paid', FREE: 'false'}]}", "an item"),
+            ("[{FREE: 'http://schema.org/False', '@type': ['Thing', 'schema:BlogPosting']}]", "BlogPosting"),
+            ("{'@type': 'WebPage', 'mainEntity': {'@type': 'Recipe', 'url': '/', FREE: {'@value': false}}}", "Recipe"),
+            ("//<![CDATA[\n{'@type': 'Article', 'text': 'a\nb', FREE: false};\n//]]>", "Article"),
+        ] {
+            let evidence = format!("JSON-LD isAccessibleForFree: false, on {work}");
+            assert_eq!(with_json(json), Some(Paywall::Locked(evidence)), "{json}");
+        }
+    }
+
+    #[test]
+    fn fees_teasers_and_mentions_are_not_paywalls() {
+        for json in [
+            "{'@type': 'Event', FREE: false}",
+            "[{'@type': 'Museum', FREE: false}, {'@type': 'BookStore', FREE: false}, {'@type': 'Dataset', FREE: false}]",
+            "{'@type': 'WebPage', 'mainEntity': {'@type': 'MusicEvent', FREE: false}}",
+            "{'@type': 'NewsArticle', FREE: 'http://schema.org/True', 'isPartOf': {FREE: false}}",
+            "{'@type': 'NewsArticle', FREE: null, 'text': 'isAccessibleForFree: false'}",
+            "{'@type': 'ItemList', 'itemListElement': [{'@type': 'NewsArticle', FREE: false}]}",
+            "{'@type': 'CollectionPage', 'hasPart': [{'@type': 'NewsArticle', 'url': '/a', FREE: false}]}",
+            "{'@type': 'NewsArticle', FREE: false",
+            &"[".repeat(100_000),
+        ] {
+            assert_eq!(with_json(json), None, "{json:.200}");
+        }
+    }
+
+    #[test]
+    fn microdata_is_judged_by_its_item() {
+        for (around, value, locked) in [
+            ("", "false", true),
+            ("<div itemscope itemtype=https://schema.org/NewsArticle>", "False", true),
+            ("<div itemscope itemtype=https://schema.org/NewsArticle>", "true", false),
+            ("<div itemscope itemtype=https://schema.org/Event>", "false", false),
+            ("<ul itemscope><li itemprop=itemListElement itemscope itemtype=Article>", "false", false),
+            ("<!--", "false", false),
+        ] {
+            let page = page(&format!("{around}<meta itemprop=isAccessibleForFree content={value}>"));
+            assert_eq!(matches!(in_page(&page), Some(Paywall::Locked(_))), locked, "{around} {value}");
+        }
+    }
+
+    #[test]
+    fn a_metered_tier_is_told_from_a_locked_one() {
+        let tier = |tier| in_page(&page(&format!("<meta property=article:content_tier content={tier}>")));
+        assert_eq!(tier("Locked"), Some(Paywall::Locked("meta article:content_tier: locked".into())));
+        assert_eq!(tier("metered"), Some(Paywall::Metered("meta article:content_tier: metered".into())));
+        assert_eq!([tier("free"), tier("archive"), tier("unlocked")], [None, None, None]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(300))]
+
+        #[test]
+        fn damage_never_undoes_an_earlier_marker(
+            rest in damaged(r#"<script type=application/ld+json>{"@graph":[{"@type":"\u001bPage","isAccessibleForFree":false}]}</script>"#),
+        ) {
+            let html = [b"<meta name=article:content_tier content=locked>", &rest[..]].concat();
+            let found = in_page(&Page::read(&html, None));
+            prop_assert!(matches!(found, Some(Paywall::Locked(evidence)) if is_quotable(&evidence)));
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Header values of the form `value; name=value, …`, read as leniently as browsers read them.
+
+use std::borrow::Cow;
+
+use http::header::AsHeaderName;
+use http::{HeaderMap, HeaderValue};
+
+/// Each line of the header `name`. A stray byte does not hide the rest of its line.
+pub fn lines(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = Cow<'_, str>> {
+    headers.get_all(name).into_iter().map(lossy)
+}
+
+pub fn lossy(value: &HeaderValue) -> Cow<'_, str> {
+    String::from_utf8_lossy(value.as_bytes())
+}
+
+/// The trimmed pieces between the `separator`s that are outside `"…"` and `<…>`.
+pub fn split(text: &str, separator: char) -> impl Iterator<Item = &str> {
+    let (mut closer, mut escaped) = (None, false);
+    let separates = move |c| {
+        match (closer, c) {
+            _ if std::mem::take(&mut escaped) => {}
+            (Some('"'), '\\') => escaped = true,
+            (Some(end), _) if c == end => closer = None,
+            (None, '"') => closer = Some('"'),
+            (None, '<') => closer = Some('>'),
+            (None, _) => return c == separator,
+            (Some(_), _) => {}
+        }
+        false
+    };
+    text.split(separates).map(str::trim)
+}
+
+/// The first parameter called `name`, without its quotes.
+pub fn parameter<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let mut parameters = split(text, ';').filter_map(|parameter| parameter.split_once('='));
+    let (_, value) = parameters.find(|(found, _)| found.trim_end().eq_ignore_ascii_case(name))?;
+    Some(value.trim_start().trim_matches(['"', '\'']))
+}
+
+/// A media type in lower case, without its parameters. Of several, the last counts, as in a browser.
+pub fn essence(media_type: &str) -> String {
+    let types = split(media_type, ',').filter_map(|one| one.split([';', ' ']).next());
+    types.filter(|essence| essence.contains('/')).last().unwrap_or_default().to_ascii_lowercase()
+}
+
+/// The [`essence`] of a `Content-Type`. Empty if there is none.
+pub fn media_type(content_type: Option<&HeaderValue>) -> String {
+    content_type.map(|value| essence(&lossy(value))).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn separators_inside_quotes_and_brackets_do_not_split() {
+        let pieces: Vec<_> = split(r#"<a,b>; t="c,\"d,", e"#, ',').collect();
+        assert_eq!(pieces, [r#"<a,b>; t="c,\"d,""#, "e"]);
+    }
+
+    #[test]
+    fn sloppy_media_types_are_read() {
+        for (written, expected, charset) in [
+            ("Text/HTML;Charset=\"UTF-8\";", "text/html", Some("UTF-8")),
+            ("text/html ; x=\"; charset=a\"; charset = 'b'", "text/html", Some("b")),
+            ("text/plain, text/html", "text/html", None),
+            ("html", "", None),
+        ] {
+            assert_eq!((essence(written).as_str(), parameter(written, "charset")), (expected, charset));
+        }
+    }
+}

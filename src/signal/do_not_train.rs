@@ -1,0 +1,89 @@
+//! Spawning's Do Not Train registry: the body of a look-up, and its reply. An entry binds `ai-train`.
+
+use serde::Deserialize;
+
+use super::{Reservation, Signal};
+use crate::purpose::{Purpose, Purposes};
+use crate::target::Target;
+use crate::text::excerpt;
+
+pub const BINDS: Purposes = Purposes::of(&[Purpose::AiTrain]);
+/// The most that Spawning's own client asks about in one call.
+pub const MOST_URLS: usize = 10_000;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadReply {
+    #[error("the registry's reply is not a list of URLs with `optOut`: {0}")]
+    Shape(String),
+    #[error("the registry was asked about {asked} URLs and answered for {answered}")]
+    Count { asked: usize, answered: usize },
+}
+
+/// The `text/plain` body that asks about `targets`. The registry is a third party, so secrets are masked.
+pub fn request(targets: &[Target]) -> String {
+    let body = targets.iter().map(Target::masked).collect::<Vec<_>>().join("\n");
+    // The service wants more than one line.
+    if targets.len() == 1 { body + "\n" } else { body }
+}
+
+/// One verdict for each of the `asked` URLs, in their order.
+pub fn reply(body: &[u8], asked: usize) -> Result<Vec<Option<Reservation>>, BadReply> {
+    #[derive(Deserialize)]
+    struct Reply {
+        urls: Vec<Entry>,
+    }
+    #[derive(Deserialize)]
+    struct Entry {
+        #[serde(rename = "optOut")]
+        opt_out: bool,
+    }
+
+    let Reply { urls } = serde_json::from_slice(body).map_err(|error| BadReply::Shape(excerpt(&error.to_string())))?;
+    let answers_the_padding = (asked, urls.len()) == (1, 2);
+    if urls.len() != asked && !answers_the_padding {
+        return Err(BadReply::Count { asked, answered: urls.len() });
+    }
+    let evidence = "the Do Not Train registry lists the URL as opted out";
+    let reserved = || Reservation { signal: Signal::DoNotTrain, binds: BINDS, evidence: evidence.into() };
+    Ok(urls.iter().take(asked).map(|entry| entry.opt_out.then(reserved)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::page::testing::{damaged, target};
+    use crate::testing::seeded;
+
+    const REPLY: &str = r#"{"urls": [{"url": "a", "optOut": true, "optIn": true}, {"url": "", "optOut": false}]}"#;
+
+    #[test]
+    fn a_request_has_a_line_for_each_url_and_no_secret() {
+        assert_eq!(request(&[target("/a"), target("/b?token=x")]), "https://a.test/a\nhttps://a.test/b?token=***");
+        assert_eq!(request(&[target("/a")]), "https://a.test/a\n");
+    }
+
+    #[test]
+    fn opt_out_alone_decides() {
+        let denied = |asked| reply(REPLY.as_bytes(), asked).unwrap().iter().map(Option::is_some).collect::<Vec<_>>();
+        assert_eq!((denied(2), denied(1)), (vec![true, false], vec![true]));
+    }
+
+    #[test]
+    fn a_reply_that_does_not_answer_is_an_error() {
+        assert_eq!(reply(REPLY.as_bytes(), 3), Err(BadReply::Count { asked: 3, answered: 2 }));
+        for body in ["<html>", "{}", r#"{"urls": [{"url": "a"}]}"#, r#"{"urls": [{"optOut": "false"}]}"#] {
+            assert!(matches!(reply(body.as_bytes(), 1), Err(BadReply::Shape(_))), "{body}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn a_damaged_reply_answers_for_all_or_fails(body in damaged(REPLY)) {
+            prop_assert!(reply(&body, 2).ok().is_none_or(|verdicts| verdicts.len() == 2));
+        }
+    }
+}
