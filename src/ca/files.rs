@@ -17,6 +17,8 @@ const LIFETIME: Duration = Duration::days(3650);
 
 pub struct Signer {
     pub issuer: Issuer<'static, KeyPair>,
+    /// The CA's name, in DER as its certificate has it.
+    pub subject: Vec<u8>,
     /// The CA's certificate, then any that it was issued under.
     pub chain: Vec<CertificateDer<'static>>,
     pub expires: OffsetDateTime,
@@ -86,5 +88,6 @@ fn check(pem: &[u8], key: &[u8], now: OffsetDateTime) -> anyhow::Result<Signer> 
     );
 
     let issuer = Issuer::from_ca_cert_der(der, key).context("ca.pem cannot be used to issue certificates")?;
-    Ok(Signer { issuer, chain, expires })
+    let subject = certificate.subject().as_raw().to_vec();
+    Ok(Signer { issuer, subject, chain, expires })
 }

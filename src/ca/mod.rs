@@ -1,6 +1,7 @@
 //! The certificate authority with which the proxy stands in for each site.
 
 mod files;
+mod issuer;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -101,10 +102,10 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let certificate = params.signed_by(&self.leaf_key.0, &self.signer.issuer)?;
+        let certificate = self.signer.sign(&params, &self.leaf_key.0)?;
 
         // The CA goes along, because Chromium's `--ignore-certificate-errors-spki-list` looks only at what was sent.
-        let chain = std::iter::once(certificate.der()).chain(&self.signer.chain).cloned().collect();
+        let chain = std::iter::once(&certificate).chain(&self.signer.chain).cloned().collect();
         let certified = Arc::new(CertifiedKey::new(chain, self.leaf_key.1.clone()));
         let builder =
             ServerConfig::builder_with_provider(self.provider.clone()).with_safe_default_protocol_versions()?;

@@ -49,7 +49,7 @@ fn a_ca_made_by_openssl_is_used_as_it_is() {
         openssl(
             &crawl.home,
             "req -x509 -key state/certs/ca.key -out state/certs/ca.pem -days 90 \
-             -subj /C=GB/O=Acme/OU=Data/CN=Acme-CA/emailAddress=ca@acme.example \
+             -subj /DC=example/DC=acme/C=GB/O=Acme/OU=Data/OU=Crawl/CN=Acme-CA/emailAddress=ca@acme.example \
              -addext keyUsage=critical,keyCertSign,cRLSign",
         );
         assert_leaves_pass_strict_verification(&crawl.home);
