@@ -5,6 +5,7 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+use std::io::Read;
 use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
@@ -26,6 +27,14 @@ async fn main() {
         .await;
     }
 
+    for (coding, bomb) in bombs() {
+        let site = Site::https().with("/", Reply::typed("text/html", bomb.clone()).header("Content-Encoding", coding));
+        measure(&format!("a page that inflates to 1 GiB, {coding}"), async |scraper| {
+            assert_eq!(scraper.get(&site.url("/")).await.body, bomb);
+        })
+        .await;
+    }
+
     for count in [10_000, 100_000] {
         let site = Site::start(Protocol::Http2);
         measure(&format!("{count} requests on one HTTP/2 connection"), async |scraper| {
@@ -40,12 +49,21 @@ async fn main() {
     }
 }
 
+/// 1 GiB of tags, compressed.
+fn bombs() -> [(&'static str, Vec<u8>); 2] {
+    let mebibyte = "<meta name=a content=b><p>words ".repeat(1 << 15);
+    let mut gzip = Vec::new();
+    flate2::read::GzEncoder::new(mebibyte.as_bytes(), flate2::Compression::best()).read_to_end(&mut gzip).unwrap();
+    [("gzip", gzip.repeat(1024)), ("zstd", zstd::encode_all(mebibyte.as_bytes(), 3).unwrap().repeat(1024))]
+}
+
 /// Puts a fresh proxy under `load`.
 async fn measure(name: &str, load: impl AsyncFnOnce(Scraper)) {
     let gate = Gate::start(FAST).await;
     let started = Instant::now();
     load(gate.scraper()).await;
     let status = std::fs::read_to_string(format!("/proc/{}/status", gate.pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
+    let peak =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
     println!("{name:<45}{:>6.1} MiB at peak{:>8.2} s", peak.unwrap() / 1024.0, started.elapsed().as_secs_f64());
 }

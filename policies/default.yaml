@@ -16,6 +16,29 @@ robots:
   ttl: 24h
   unreachable: root-only            # or refuse
 
+signals:                            # each is enforce, record or ignore; docs/signals.md explains them
+  x-robots-tag: enforce
+  meta-robots: enforce
+  tdmrep: enforce
+  ai-txt: enforce
+  content-signal: enforce
+  content-usage: enforce
+  rsl: enforce
+  c2pa: enforce
+  iptc: enforce
+  jpeg-trust: enforce
+  do-not-train: enforce             # these two act once `registries` has them
+  tdm-ai: enforce
+
+access:                             # each is refuse, record or allow
+  paywalls: refuse
+  credentials: refuse
+  challenges: refuse
+  personal_data: allow              # allow does not scan
+  uninspected: record               # a body that could not be read in full
+  websockets: refuse
+  cookies: pass                     # or strip
+
 pace:
   interval: 1s
   concurrency: 2

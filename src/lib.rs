@@ -10,9 +10,10 @@ mod cli; // the commands; the only place where the parts are wired together
 mod launch; // the settings that send another program through the proxy
 mod admin; // the admin port
 mod proxy; // connections, tunnels, and the phases of a request
-mod site; // robots.txt: fetched once, stored, revalidated
+mod site; // robots.txt and the other site files: fetched once, stored, revalidated
 mod upstream; // the one way out: guard, dial, pool, send
 mod pacer; // the queues that hand out a `Permit`
+mod verdicts; // withheld URLs and cool-downs, remembered
 mod audit; // the hash-chained log
 mod store; // state.db
 mod ca; // the certificate authority

@@ -41,6 +41,12 @@ pub fn span(time: Duration) -> String {
     }
 }
 
+/// A number of bytes as a policy writes it: `512KiB`, `8MiB`.
+pub fn size(bytes: usize) -> String {
+    let exact = [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift);
+    exact.map_or(format!("{bytes}B"), |(shift, unit)| format!("{}{unit}", bytes >> shift))
+}
+
 /// An error and the errors behind it, in one line.
 pub fn causes(error: &dyn std::error::Error) -> String {
     let mut texts: Vec<_> =

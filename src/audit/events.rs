@@ -6,9 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::access::personal_data;
+use crate::policy::inspect::Inspected;
 use crate::policy::robots::Consulted;
 use crate::policy::{Action, Findings, Policy, Reason, Refusal};
 use crate::purpose::Purposes;
+use crate::signal::Signal;
 
 #[derive(Clone, Copy)]
 pub enum Stream {
@@ -17,11 +20,13 @@ pub enum Stream {
     Blocks,
     Overrides,
     Policy,
+    OptOuts,
+    Pii,
 }
 
 impl Stream {
     /// Folder names, in the order of the variants.
-    pub const NAMES: [&str; 5] = ["queries", "robots", "blocks", "overrides", "policy"];
+    pub const NAMES: [&str; 7] = ["queries", "robots", "blocks", "overrides", "policy", "optouts", "pii"];
 }
 
 pub trait Event: Serialize {
@@ -42,10 +47,13 @@ events! {
     Send<'_> => Queries "send",
     Record => Queries "query",
     RobotsFetch<'_> => Robots "robots-fetch",
+    SiteFileFetch<'_> => Robots "site-file-fetch",
     Forget<'_> => Robots "forget",
     DomainBlock<'_> => Blocks "domain-block",
     CrawlDelay<'_> => Overrides "crawl-delay",
     PolicyLoad<'_> => Policy "policy-load",
+    OptOut<'_> => OptOuts "opt-out",
+    Pii<'_> => Pii "pii",
 }
 
 /// Written before a request leaves.
@@ -88,6 +96,9 @@ pub struct Record {
     pub bytes: u64,
     pub complete: bool,
     pub inspected: Inspected,
+    /// These have a stream of their own.
+    #[serde(skip)]
+    pub personal_data: Vec<personal_data::Kind>,
     pub paid: Option<String>,
     pub mode: &'static str,
     pub purposes: Purposes,
@@ -108,13 +119,6 @@ pub enum Decision {
     Refuse,
     Withhold,
     Error,
-}
-
-/// How much of a body was read for a verdict.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Inspected {
-    None,
 }
 
 impl Record {
@@ -147,6 +151,7 @@ impl Record {
             bytes: 0,
             complete: false,
             inspected: Inspected::None,
+            personal_data: Vec::new(),
             paid: None,
             mode: "enforce",
             purposes: policy.purposes,
@@ -163,7 +168,7 @@ impl Record {
         };
         self.decision = decision;
         if let Some(action) = action {
-            self.findings.add(refusal, action);
+            self.findings.conclude(refusal, action);
         }
         self.cut_short(refusal);
     }
@@ -177,6 +182,24 @@ impl Record {
 }
 
 #[derive(Serialize)]
+pub struct OptOut<'a> {
+    pub id: Uuid,
+    pub url: &'a str,
+    pub signal_type: Signal,
+    pub action_taken: Action,
+    pub evidence: &'a str,
+}
+
+/// A kind of personal data that a body held, and never its value.
+#[derive(Serialize)]
+pub struct Pii<'a> {
+    pub id: Uuid,
+    pub url: &'a str,
+    pub pii_type: personal_data::Kind,
+    pub action_taken: Action,
+}
+
+#[derive(Serialize)]
 pub struct RobotsFetch<'a> {
     pub domain: &'a str,
     pub url: &'a str,
@@ -187,6 +210,10 @@ pub struct RobotsFetch<'a> {
     /// What was odd about the file, or why there was none to read.
     pub note: Option<&'a str>,
 }
+
+/// The same for any other site file.
+#[derive(Serialize)]
+pub struct SiteFileFetch<'a>(pub RobotsFetch<'a>);
 
 #[derive(Serialize)]
 pub struct Forget<'a> {

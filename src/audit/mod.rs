@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use self::chain::{Chain, Entry};
-use self::events::{Event, Record, Stream};
+use self::events::{Event, OptOut, Pii, Record, Stream};
 pub use self::query::Query;
 pub use self::tally::Tally;
 use crate::disk;
@@ -89,6 +89,22 @@ impl Audit {
     }
 
     fn finish(&self, record: &Record) {
+        let (id, url) = (record.id, record.url.as_str());
+        for found in record.findings.iter() {
+            let (action_taken, evidence) = (found.action, found.evidence.as_str());
+            match (found.reason, found.signal) {
+                (Reason::OptOut, Some(signal_type)) => {
+                    self.note(&OptOut { id, url, signal_type, action_taken, evidence })
+                }
+                (Reason::PersonalData, _) => {
+                    record
+                        .personal_data
+                        .iter()
+                        .for_each(|&pii_type| self.note(&Pii { id, url, pii_type, action_taken }));
+                }
+                _ => {}
+            }
+        }
         self.note(record);
         self.tally.lock().count(record);
         self.publish(|| Live::Finished(record.clone().into()));

@@ -29,7 +29,8 @@ impl Signer {
 }
 
 fn fields(sequence: &[u8]) -> anyhow::Result<Vec<Vec<u8>>> {
-    yasna::parse_der(sequence, |reader| reader.collect_sequence_of(|field| field.read_der())).map_err(anyhow::Error::msg)
+    yasna::parse_der(sequence, |reader| reader.collect_sequence_of(|field| field.read_der()))
+        .map_err(anyhow::Error::msg)
 }
 
 fn sequence(fields: &[Vec<u8>]) -> Vec<u8> {

@@ -14,6 +14,7 @@ use super::state::{Access, StateFlags};
 use super::{Exit, Session, start};
 use crate::audit::events::Decision;
 use crate::config::Flags;
+use crate::policy::inspect::Inspected;
 use crate::proxy::control::Command;
 use crate::proxy::{Checked, Proxy};
 use crate::text::{printable, span};
@@ -26,6 +27,9 @@ pub struct Check {
     /// The URLs; `-` reads them from standard input, one a line
     #[arg(required = true, value_name = "URL")]
     urls: Vec<String>,
+    /// Also fetch each URL that the site's files allow, and judge the response
+    #[arg(long)]
+    fetch: bool,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -53,7 +57,7 @@ impl Check {
                 Judge::Running(Remote::owner(owner).into(), Uuid::now_v7(), Flags { policy, ..self.policy })
             }
         };
-        let mut verdicts = stream::iter(urls).map(|url| judge.check(url)).buffered(AT_ONCE);
+        let mut verdicts = stream::iter(urls).map(|url| judge.check(url, self.fetch)).buffered(AT_ONCE);
         let mut exit = Exit::FINE;
         while let Some(checked) = verdicts.next().await.transpose()? {
             if checked.decision != Decision::Allow {
@@ -84,11 +88,11 @@ impl Check {
 }
 
 impl Judge {
-    async fn check(&self, url: String) -> anyhow::Result<Checked> {
+    async fn check(&self, url: String, fetch: bool) -> anyhow::Result<Checked> {
         match self {
-            Self::Own(proxy) => Ok(proxy.check(&proxy.policy, url).await),
+            Self::Own(proxy) => Ok(proxy.check(&proxy.policy, url, fetch).await),
             Self::Running(remote, batch, flags) => {
-                remote.call(&Command::Check { batch: *batch, flags: flags.clone(), url }).await
+                remote.call(&Command::Check { batch: *batch, flags: flags.clone(), url, fetch }).await
             }
         }
     }
@@ -100,12 +104,27 @@ fn describe(checked: &Checked) -> String {
         let asked = pace.crawl_delay.map(|delay| format!(" (Crawl-delay {})", seconds(delay))).unwrap_or_default();
         format!("one page in {}{asked}, {} at once", seconds(pace.gap), pace.concurrency)
     });
+    let response = checked.response.as_ref().map(|response| {
+        let read = match response.inspected {
+            Inspected::Full => "inspected in full",
+            Inspected::Partial => "inspected in part",
+            Inspected::None => "judged by its headers",
+        };
+        format!("{} {}, {read}", response.status, response.content_type.as_deref().unwrap_or("of no type"))
+    });
+    let guide = checked.llms_txt.as_ref().map(|guide| match &guide.summary {
+        Some(summary) => format!("{}: {summary}", guide.title),
+        None => guide.title.clone(),
+    });
     let details = [
         ("reason", checked.reason.map(|reason| reason.to_string())),
+        ("signal", checked.signal.map(|signal| signal.to_string())),
         ("rule", checked.evidence.clone()),
         ("setting", checked.setting.clone()),
         ("because", checked.because.as_deref().map(str::to_owned)),
         ("pace", pace),
+        ("response", response),
+        ("llms.txt", guide),
     ];
     let recorded =
         checked.findings.recorded().map(|found| ("recorded", Some(format!("{}: {}", found.reason, found.evidence))));

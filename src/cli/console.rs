@@ -22,7 +22,11 @@ const NOTICEABLE: Duration = Duration::from_millis(250);
 pub fn introduction(loaded: &Loaded) -> String {
     let operator =
         loaded.operator.as_ref().map(|operator| format!(", for {}", printable(operator))).unwrap_or_default();
-    format!("identity:  {}{operator}\npurposes:  {}", loaded.policy.identity.user_agent(), loaded.policy.purposes)
+    format!(
+        "identity:  {}{operator}\npurposes:  {} (opt-outs are weighed against these; --purpose sets them)",
+        loaded.policy.identity.user_agent(),
+        loaded.policy.purposes
+    )
 }
 
 /// Prints a line for each query, on a thread of its own so that a slow terminal holds up no request.

@@ -5,7 +5,8 @@ use super::state::{Access, StateFlags};
 use super::{Exit, Session};
 use crate::config::{Place, Scalar};
 use crate::proxy::control::Command;
-use crate::site;
+use crate::site::{self, Forgotten};
+use crate::verdicts::Verdicts;
 
 #[derive(clap::Args)]
 pub struct Forget {
@@ -19,14 +20,15 @@ pub struct Forget {
 impl Forget {
     pub async fn run(self, session: &mut Session) -> anyhow::Result<Exit> {
         let host = self.place.host;
-        let count: usize = match self.state.claim().await? {
+        let Forgotten { files, verdicts } = match self.state.claim().await? {
             Access::Running(owner) => Remote::owner(owner).call(&Command::Forget { host: host.to_string() }).await?,
             Access::Own(owned) => {
                 let (store, audit) = session.open(owned, &self.state)?;
-                site::forget_stored(&store, &audit, &host).await?
+                site::forget_stored(&store, &Verdicts::new(store.clone()), &audit, &host).await?
             }
         };
-        show!("forgot {count} site file{} of {host}", if count == 1 { "" } else { "s" })?;
+        let plural = |count| if count == 1 { "" } else { "s" };
+        show!("forgot {files} site file{} and {verdicts} verdict{} of {host}", plural(files), plural(verdicts))?;
         Ok(Exit::FINE)
     }
 }

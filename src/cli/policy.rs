@@ -12,7 +12,7 @@ use crate::config::{self, Flags, PRESETS};
 pub enum PolicyCommand {
     /// Print a policy to start from
     Init {
-        #[arg(default_value = "default", value_parser = PossibleValuesParser::new(PRESETS.map(|(name, _)| name)))]
+        #[arg(default_value = "default", value_parser = PossibleValuesParser::new(PRESETS.iter().map(|(name, _)| *name)))]
         preset: String,
     },
     /// Validate a policy file and the lists that it names

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::values::{Cidr, Email, Note, Place, Prose, Rate, Site, Span, Token, Version, WebAddress};
+use super::content::{AccessKeys, RegistryKeys, SignalKeys};
+use super::values::{Cidr, Email, Note, Place, Prose, Rate, Site, Size, Span, Token, Version, WebAddress};
 use crate::policy::Handling;
 use crate::policy::robots::Unreachable;
 use crate::purpose::Purpose;
@@ -28,6 +29,12 @@ pub struct PolicyKeys {
     pub purposes: Option<Vec<Purpose>>,
     /// How robots.txt is followed.
     pub robots: RobotsKeys,
+    /// What is done about each way in which a site can opt out.
+    pub signals: SignalKeys,
+    /// Opt-outs that are kept elsewhere than on the site.
+    pub registries: RegistryKeys,
+    /// What is done about content that is not public.
+    pub access: AccessKeys,
     /// How fast each host is asked.
     pub pace: PaceKeys,
     /// Hosts and paths that are never asked.
@@ -132,6 +139,10 @@ pub struct SiteKeys {
     #[serde(default)]
     pub robots: RobotsKeys,
     #[serde(default)]
+    pub signals: SignalKeys,
+    #[serde(default)]
+    pub access: AccessKeys,
+    #[serde(default)]
     pub pace: PaceKeys,
 }
 
@@ -156,4 +167,12 @@ pub struct LimitKeys {
     pub response_head: Option<Span>,
     /// How long a body, or a client's connection, may stand still.
     pub silence: Option<Span>,
+    /// How long a body is held for its verdict.
+    pub hold: Option<Span>,
+    /// How much of a page or other text is inspected, decoded.
+    pub page: Option<Size>,
+    /// How much of an image, a PDF or an EPUB is inspected.
+    pub file: Option<Size>,
+    /// The memory for all the bodies that are held at one time.
+    pub held: Option<Size>,
 }

@@ -1,6 +1,7 @@
 //! From a policy file and the flags laid over it to a checked, immutable [`Policy`].
 
 mod blocks;
+mod content;
 mod files;
 mod identity;
 mod keys;
@@ -23,14 +24,18 @@ use self::files::Files;
 use self::keys::{LimitKeys, NetworkKeys, PolicyKeys};
 pub use self::mistake::Mistake;
 pub use self::values::{Cidr, Place, Scalar};
-use self::values::{Site, Span};
+use self::values::{Site, Size, Span};
 use crate::policy::address::Network;
 use crate::policy::{Limits, Policy};
 use crate::purpose::{Purpose, Purposes};
-use crate::text::sha256;
+use crate::text::{sha256, size};
 
 /// The policies that `policy init` writes.
-pub const PRESETS: [(&str, &str); 1] = [("default", include_str!("../../policies/default.yaml"))];
+pub const PRESETS: &[(&str, &str)] = &[
+    ("default", include_str!("../../policies/default.yaml")),
+    ("ai-training", include_str!("../../policies/ai-training.yaml")),
+    ("research", include_str!("../../policies/research.yaml")),
+];
 
 const DEFAULT_PURPOSES: Purposes = Purposes::of(&[Purpose::Tdm, Purpose::AiTrain, Purpose::AiInput]);
 
@@ -47,6 +52,9 @@ pub struct Flags {
     /// The crawler's name, which robots.txt addresses
     #[arg(long, env = "POLITEGATE_NAME", value_name = "TOKEN")]
     pub name: Option<String>,
+    /// What the crawl is for. An opt-out binds only the purposes that it names
+    #[arg(long, env = "POLITEGATE_PURPOSE", value_name = "LIST", value_delimiter = ',', ignore_case = true)]
+    pub purpose: Vec<Purpose>,
     /// Relay this host unread: for the scraper's own services
     #[arg(long, env = "POLITEGATE_PASSTHROUGH", value_name = "HOST", value_delimiter = ',')]
     pub passthrough: Vec<String>,
@@ -63,6 +71,7 @@ impl Flags {
             policy: self.policy.or(base.policy),
             contact: self.contact.or(base.contact),
             name: self.name.or(base.name),
+            purpose: if self.purpose.is_empty() { base.purpose } else { self.purpose },
             passthrough: [base.passthrough, self.passthrough].concat(),
             allow_private: [base.allow_private, self.allow_private].concat(),
         }
@@ -112,9 +121,11 @@ fn build(text: String, name: &str, flags: &Flags) -> Result<Loaded, Mistake> {
     let mut files = Files::beside(flags.policy.as_deref());
     let identity = identity::build(&keys.identity, flags)?;
     let purposes = purposes("purposes", keys.purposes.as_deref())?.unwrap_or(DEFAULT_PURPOSES);
-    let general = sites::general(&keys.robots, &keys.pace)?;
+    let purposes = if flags.purpose.is_empty() { purposes } else { Purposes::of(&flags.purpose) };
+    let general = sites::general(&keys)?;
     let sites = sites::exceptions(&keys.sites, &from_flag::<Site>("--passthrough", &flags.passthrough)?, &general)?;
     let blocks = blocks::build(keys.block, name, &text, &mut files)?;
+    let registries = keys.registries.build(&mut files)?;
     let network = network(&keys.network, &mut files)?;
     let limits = limits(&keys.limits)?;
 
@@ -123,7 +134,7 @@ fn build(text: String, name: &str, flags: &Flags) -> Result<Loaded, Mistake> {
     let source = Source { text, flags, files: files.digests, politegate: env!("CARGO_PKG_VERSION") };
     let hash = sha256(&serde_json::to_vec(&source).unwrap_or_default()).into();
     Ok(Loaded {
-        policy: Arc::new(Policy { hash, identity, purposes, general, sites, blocks, network, limits }),
+        policy: Arc::new(Policy { hash, identity, purposes, general, sites, blocks, registries, network, limits }),
         source,
         has_contact: keys.identity.contact.is_some() || keys.identity.url.is_some(),
         operator: keys.identity.operator.map(|operator| operator.0),
@@ -167,7 +178,21 @@ fn limits(keys: &LimitKeys) -> Result<Limits, Mistake> {
         written => Ok(written.map_or(default, |span| span.0)),
     };
     let default = Limits::default();
+    let bytes = |written: Option<Size>, default| written.map_or(default, |size| size.0);
+    let (page, file) = (bytes(keys.page, default.page), bytes(keys.file, default.file));
+    let held = bytes(keys.held, default.held.max(page).max(file));
+    if held < page.max(file) {
+        let problem = format!(
+            "there is no room for one body of {}; raise this, or lower limits.page and limits.file",
+            size(page.max(file))
+        );
+        return Err(Mistake::at("limits.held", problem));
+    }
     Ok(Limits {
+        page,
+        file,
+        held,
+        hold: time("hold", keys.hold, default.hold)?,
         connect: time("connect", keys.connect, default.connect)?,
         response_head: time("response_head", keys.response_head, default.response_head)?,
         silence: time("silence", keys.silence, default.silence)?,

@@ -4,14 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Mistake;
-use super::keys::{PaceKeys, RobotsKeys, SiteKeys};
+use super::keys::{PaceKeys, PolicyKeys, RobotsKeys, SiteKeys};
 use super::values::{Prose, Site};
-use crate::policy::{HostMap, SiteRules, pace, robots};
+use crate::policy::{Handling, HostMap, SiteRules, pace, robots};
 
-pub fn general(robots: &RobotsKeys, pace: &PaceKeys) -> Result<SiteRules, Mistake> {
+pub fn general(keys: &PolicyKeys) -> Result<SiteRules, Mistake> {
+    let PolicyKeys { robots, signals, access, pace, .. } = keys;
     let mut rules = SiteRules::default();
-    let loosened = lay_robots(robots, &mut rules.robots);
-    justify(&mut rules, "", loosened, "robots", robots.because.as_ref())?;
+    let stops_refusing = |new: &Handling, old: &Handling| new < old && *old == Handling::Enforce;
+    for (place, laid, because) in [
+        ("robots", lay_robots(robots, &mut rules.robots), &robots.because),
+        ("signals", signals.lay(&mut rules.signals), &signals.because),
+        ("access", access.lay(&mut rules.access, stops_refusing), &access.because),
+    ] {
+        justify(&mut rules, "", laid, place, because.as_ref())?;
+    }
     lay_pace(pace, &mut rules.pace);
     if rules.pace.interval < pace::FLOOR {
         let problem = "under 1s is accepted only in a `sites` entry, with `because` to say who agreed to it";
@@ -59,7 +66,12 @@ fn one_owner(Site(host): &Site, key: &str) -> Result<(), Mistake> {
 
 fn exception(entry: &SiteKeys, key: &str, general: &SiteRules) -> Result<SiteRules, Mistake> {
     let mut rules = SiteRules { intercept: entry.intercept.unwrap_or(true), ..general.clone() };
-    let laid = [lay_robots(&entry.robots, &mut rules.robots), lay_pace(&entry.pace, &mut rules.pace)];
+    let laid = [
+        lay_robots(&entry.robots, &mut rules.robots),
+        entry.signals.lay(&mut rules.signals),
+        entry.access.lay(&mut rules.access, PartialOrd::lt),
+        lay_pace(&entry.pace, &mut rules.pace),
+    ];
     if !rules.intercept
         && let Some(unused) = laid.iter().find_map(|laid| laid.first_set)
     {
@@ -70,8 +82,10 @@ fn exception(entry: &SiteKeys, key: &str, general: &SiteRules) -> Result<SiteRul
         rules.pace.domain_gap = None;
     }
     let loosened = laid.iter().find_map(|laid| laid.loosened).or((!rules.intercept).then_some("intercept"));
-    let because = entry.because.as_ref().or(entry.robots.because.as_ref());
-    justify(&mut rules, &format!("{key}."), Laid { loosened, first_set: None }, "this entry", because)?;
+    let because = [&entry.because, &entry.robots.because, &entry.signals.because, &entry.access.because];
+    let because: Vec<_> = because.into_iter().flatten().map(|Prose(grounds)| grounds.as_str()).collect();
+    let because = (!because.is_empty()).then(|| Prose(because.join("; ")));
+    justify(&mut rules, &format!("{key}."), Laid { loosened, first_set: None }, "this entry", because.as_ref())?;
     Ok(rules)
 }
 
@@ -99,14 +113,14 @@ fn justify(
 
 /// What came of laying some keys over settings.
 #[derive(Default)]
-struct Laid {
+pub struct Laid {
     first_set: Option<&'static str>,
     /// The first key that made its setting less strict.
     loosened: Option<&'static str>,
 }
 
 impl Laid {
-    fn set<T: Copy>(&mut self, key: &'static str, setting: &mut T, value: Option<T>, looser: fn(&T, &T) -> bool) {
+    pub fn set<T: Copy>(&mut self, key: &'static str, setting: &mut T, value: Option<T>, looser: fn(&T, &T) -> bool) {
         let Some(value) = value else { return };
         self.first_set.get_or_insert(key);
         if looser(&value, setting) {

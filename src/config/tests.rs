@@ -48,6 +48,20 @@ fn a_mistake_gives_file_line_key_and_fix() {
             "sites:\n- {match: [a.test], intercept: false, pace: {interval: 2s}}",
             "line 2: sites[0].pace.interval: has no",
         ),
+        ("signals:\n  rsl: record", "line 2: signals.rsl: this loosens a rule; give your grounds in signals"),
+        ("signals:\n  ai_txt: record", "line 2: signals: unknown key `ai_txt`; did you mean `ai-txt`?"),
+        ("access:\n  paywalls: allow", "line 2: access.paywalls: this loosens a rule; give your grounds in access"),
+        ("sites:\n- match: [a.test]\n  access: {credentials: allow}", "line 3: sites[0].access.credentials: this"),
+        ("limits:\n  page: 8", "line 2: limits.page: `8` is not a size"),
+        ("limits:\n  held: 1MiB", "line 2: limits.held: there is no room for one body of 32MiB"),
+        (
+            "registries:\n  do-not-train:\n    url: https://a.test/\n    key_env: NO_SUCH_KEY",
+            "line 4: registries.do-not-train.key_env: the environment variable NO_SUCH_KEY does not hold a key",
+        ),
+        (
+            "registries:\n  tdm-ai: {declarations: policy.yaml}",
+            "line 2: registries.tdm-ai.declarations: policy.yaml, line 1",
+        ),
         ("block:\n- reason: Terms", "line 2: block[0]: the entry blocks nothing"),
         ("block:\n- match: [a.test]", "line 2: block[0]: missing key `reason`"),
         ("block:\n- reason: Terms\n  file: none.txt", "line 3: block[0].file: cannot read none.txt"),
@@ -121,4 +135,21 @@ fn flags_win_over_the_file() {
 #[test]
 fn another_collectors_name_is_accepted_with_grounds() {
     assert_eq!(&*policy("identity: {name: CCBot, authorized: We run this bot}").identity.name, "CCBot");
+}
+
+#[test]
+fn each_signal_is_set_by_the_key_of_its_name() {
+    use crate::signal::Signal;
+    for signal in Signal::ALL {
+        let signals = policy(&format!("signals: {{{signal}: record, because: Trial}}")).general.signals;
+        let recorded: Vec<_> = Signal::ALL.into_iter().filter(|signal| signals[*signal] == Handling::Record).collect();
+        assert_eq!(recorded, [signal]);
+    }
+}
+
+#[test]
+fn every_preset_loads() {
+    for (name, text) in PRESETS {
+        assert_eq!(load_files(&[("policy.yaml", text.as_bytes())]).err(), None, "{name}");
+    }
 }

@@ -43,7 +43,7 @@ macro_rules! scalars {
     )*};
 }
 
-scalars!(Span, Rate, Token, Version, Note, Email, WebAddress, Prose, Cidr, Place, Site);
+scalars!(Span, Size, Rate, Token, Version, Note, Email, WebAddress, Prose, Cidr, Place, Site);
 
 struct ScalarVisitor<T>(PhantomData<T>);
 
@@ -70,6 +70,27 @@ impl Scalar for Span {
         // To the parser `5M` is five months, which whoever wrote it is unlikely to have meant.
         let span = humantime::parse_duration(&text.to_lowercase()).ok().filter(|span| *span <= CENTURY);
         span.map(Self).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Size(pub usize);
+
+impl Scalar for Size {
+    const EXPECTED: &str = "a size from 4KiB to 64GiB with its unit, such as 512KiB, 8MiB or 1GiB";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let (count, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or_default());
+        let unit = match unit.trim().to_ascii_lowercase().as_str() {
+            "kib" | "kb" | "k" => 1 << 10,
+            "mib" | "mb" | "m" => 1 << 20,
+            "gib" | "gb" | "g" => 1 << 30,
+            _ => 0,
+        };
+        let bytes = count.parse().ok().and_then(|count: u64| count.checked_mul(unit));
+        let bytes = bytes.filter(|bytes| (4 << 10..=64 << 30).contains(bytes)).and_then(|bytes| bytes.try_into().ok());
+        bytes.map(Self).ok_or_else(|| Self::not_this(text))
     }
 }
 

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Reason, Refusal};
+use crate::signal::Signal;
 
 /// What to do about something that a site asks. In rising order of strictness.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
@@ -24,9 +25,12 @@ pub struct Findings(Vec<Finding>);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub reason: Reason,
-    pub signal: Option<String>,
+    pub signal: Option<Signal>,
     pub evidence: String,
     pub action: Action,
+    /// Worth knowing, but no policy would have stopped the request for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub advisory: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,11 +52,44 @@ impl Findings {
         Ok(())
     }
 
+    /// Weighs all that applies at once. The first that is enforced decides, and the others are on record too.
+    pub fn weigh_all(&mut self, all: impl IntoIterator<Item = (Handling, Refusal)>) -> Result<(), Refusal> {
+        let mut verdict = Ok(());
+        for (handling, refusal) in all {
+            match self.weigh(handling, refusal) {
+                Err(further) if verdict.is_err() => self.add(&further, Action::Refuse),
+                weighed => verdict = verdict.and(weighed),
+            }
+        }
+        verdict
+    }
+
     pub fn add(&mut self, refusal: &Refusal, action: Action) {
-        self.0.push(Finding { reason: refusal.reason, signal: None, evidence: refusal.evidence.clone(), action });
+        self.0.push(Finding::of(refusal, action));
+    }
+
+    pub fn advise(&mut self, remark: &Refusal) {
+        self.0.push(Finding { advisory: true, ..Finding::of(remark, Action::Record) });
+    }
+
+    /// `refusal` ended the request. It goes first, and all else that was enforced shares its `action`.
+    pub fn conclude(&mut self, refusal: &Refusal, action: Action) {
+        self.0.insert(0, Finding::of(refusal, action));
+        self.0.iter_mut().filter(|found| found.action != Action::Record).for_each(|found| found.action = action);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Finding> {
+        self.0.iter()
     }
 
     pub fn recorded(&self) -> impl Iterator<Item = &Finding> {
         self.0.iter().filter(|finding| finding.action == Action::Record)
+    }
+}
+
+impl Finding {
+    fn of(refusal: &Refusal, action: Action) -> Self {
+        let Refusal { reason, signal, .. } = *refusal;
+        Self { reason, signal, evidence: refusal.evidence.clone(), action, advisory: false }
     }
 }

@@ -6,6 +6,7 @@ use http::header::{self, HeaderName};
 use http::{HeaderMap, HeaderValue, Version};
 
 use super::{Reason, Refusal};
+use crate::page::decode::Coding;
 use crate::target::Origin;
 use crate::text::excerpt;
 
@@ -31,6 +32,20 @@ pub fn forward_request(headers: &mut HeaderMap, origin: &Origin, version: Versio
     } else {
         headers.append(header::VIA, via(version));
     }
+}
+
+/// Leaves in `Accept-Encoding` only what inspection can decode.
+pub fn narrow_codings(headers: &mut HeaderMap) {
+    let is_readable = |offer: &&str| {
+        let name = offer.split(';').next().unwrap_or_default().trim();
+        Coding::named(name).is_some() || name.eq_ignore_ascii_case("identity")
+    };
+    if list(headers, header::ACCEPT_ENCODING).all(|offer| is_readable(&offer)) {
+        return;
+    }
+    let readable = list(headers, header::ACCEPT_ENCODING).filter(is_readable).collect::<Vec<_>>().join(", ");
+    let narrowed = HeaderValue::try_from(readable).ok().filter(|narrowed| !narrowed.is_empty());
+    headers.insert(header::ACCEPT_ENCODING, narrowed.unwrap_or(HeaderValue::from_static("identity")));
 }
 
 /// Makes an origin's headers fit for the scraper.

@@ -1,11 +1,16 @@
 //! The rules in force, and the decisions that follow from them. Facts in, a [`Refusal`] or a go-ahead out.
 
+pub mod access;
 pub mod address;
 pub mod block;
 pub mod brake;
+pub mod cool_down;
 mod finding;
 pub mod headers;
 pub mod identity;
+pub mod inspect;
+pub mod mark;
+pub mod optout;
 pub mod pace;
 mod refusal;
 pub mod request;
@@ -31,6 +36,7 @@ pub struct Policy {
     pub general: SiteRules,
     pub sites: HostMap<Arc<SiteRules>>,
     pub blocks: block::BlockList,
+    pub registries: optout::Registries,
     pub network: address::Network,
     pub limits: Limits,
 }
@@ -42,6 +48,8 @@ pub struct SiteRules {
     pub because: Option<Arc<str>>,
     pub intercept: bool,
     pub robots: robots::Settings,
+    pub signals: optout::Settings,
+    pub access: access::Settings,
     pub pace: pace::Settings,
 }
 
@@ -51,6 +59,14 @@ pub struct Limits {
     pub response_head: Duration,
     /// How long a body, or a client's connection, may stand still.
     pub silence: Duration,
+    /// How long a body is held for its verdict.
+    pub hold: Duration,
+    /// How much of a page or other text is inspected, in decoded bytes.
+    pub page: usize,
+    /// The same for an image, a PDF or an EPUB.
+    pub file: usize,
+    /// All the bodies that are held at one time.
+    pub held: usize,
 }
 
 impl Policy {
@@ -61,7 +77,14 @@ impl Policy {
 
 impl Default for SiteRules {
     fn default() -> Self {
-        Self { because: None, intercept: true, robots: Default::default(), pace: Default::default() }
+        Self {
+            because: None,
+            intercept: true,
+            robots: Default::default(),
+            signals: Default::default(),
+            access: Default::default(),
+            pace: Default::default(),
+        }
     }
 }
 
@@ -71,6 +94,10 @@ impl Default for Limits {
             connect: Duration::from_secs(10),
             response_head: Duration::from_secs(60),
             silence: Duration::from_secs(60),
+            hold: Duration::from_secs(120),
+            page: 8 << 20,
+            file: 32 << 20,
+            held: 512 << 20,
         }
     }
 }

@@ -6,6 +6,8 @@ use std::time::Duration;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
+use crate::signal::Signal;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}: {evidence}")]
 pub struct Refusal {
@@ -16,6 +18,8 @@ pub struct Refusal {
     pub setting: Option<&'static str>,
     /// Present when the cause is temporary.
     pub retry_after: Option<Duration>,
+    /// The signal that opted out, or that could not be read.
+    pub signal: Option<Signal>,
 }
 
 /// The codes of `Politegate-Reason` and of the log's `reason`.
@@ -28,15 +32,21 @@ pub enum Reason {
     Blocklist,
     PrivateAddress,
     Credentials,
+    Paywall,
+    Challenge,
+    PersonalData,
+    Uninspected,
     Unsupported,
     ProxyAuth,
     Pace,
+    OptOut,
     Dns,
     Connect,
     Tls,
     BadResponse,
     Timeout,
     RobotsUnreachable,
+    SignalUnavailable,
     AuditUnavailable,
     StoreUnavailable,
     Overloaded,
@@ -46,7 +56,7 @@ pub enum Reason {
 
 impl Refusal {
     pub fn new(reason: Reason, evidence: impl Into<String>) -> Self {
-        Self { reason, evidence: evidence.into(), setting: None, retry_after: None }
+        Self { reason, evidence: evidence.into(), setting: None, retry_after: None, signal: None }
     }
 
     pub fn setting(self, setting: &'static str) -> Self {
@@ -67,16 +77,25 @@ impl Reason {
     pub fn status(self) -> StatusCode {
         match self {
             Self::BadRequest | Self::HostMismatch | Self::Abandoned => StatusCode::BAD_REQUEST,
-            Self::RobotsDisallow | Self::Blocklist | Self::PrivateAddress | Self::Credentials | Self::Unsupported => {
-                StatusCode::FORBIDDEN
-            }
+            Self::RobotsDisallow
+            | Self::Blocklist
+            | Self::PrivateAddress
+            | Self::Credentials
+            | Self::Paywall
+            | Self::Challenge
+            | Self::PersonalData
+            | Self::Uninspected
+            | Self::Unsupported => StatusCode::FORBIDDEN,
             Self::ProxyAuth => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
             Self::Pace => StatusCode::TOO_MANY_REQUESTS,
+            Self::OptOut => StatusCode::UNAVAILABLE_FOR_LEGAL_REASONS,
             Self::Dns | Self::Connect | Self::Tls | Self::BadResponse => StatusCode::BAD_GATEWAY,
             Self::Timeout => StatusCode::GATEWAY_TIMEOUT,
-            Self::RobotsUnreachable | Self::AuditUnavailable | Self::StoreUnavailable | Self::Overloaded => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            Self::RobotsUnreachable
+            | Self::SignalUnavailable
+            | Self::AuditUnavailable
+            | Self::StoreUnavailable
+            | Self::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 

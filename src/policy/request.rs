@@ -56,10 +56,8 @@ pub fn supported(head: &Parts) -> Result<(), Refusal> {
         Method::CONNECT => "a tunnel inside a tunnel would escape every rule",
         Method::TRACE => "TRACE would echo our identity headers to the scraper",
         _ if headers::list(&head.headers, header::UPGRADE).any(|to| to.eq_ignore_ascii_case("websocket")) => {
-            "WebSocket frames would escape every rule"
-        }
-        _ if head.uri.authority().is_some_and(|authority| authority.as_str().contains('@')) => {
-            return Err(Refusal::new(Reason::Credentials, "the URL carries a user name or password"));
+            let refusal = Refusal::new(Reason::Unsupported, "WebSocket frames would escape every rule");
+            return Err(refusal.setting("access.websockets"));
         }
         _ => return Ok(()),
     };

@@ -1,13 +1,21 @@
-//! The verdict on a URL without fetching it, from the code that gives the real one.
+//! The verdict on a URL with no scraper waiting for it, from the code that gives the real one.
 
 use std::sync::Arc;
 
+use http::{HeaderValue, Method, Request, Uri, header};
 use serde::{Deserialize, Serialize};
 
 use super::Proxy;
+use super::admit::Case;
+use super::exchange::Answer;
+use crate::audit::Query;
 use crate::audit::events::{Decision, Record};
-use crate::policy::{Findings, Policy, Reason};
+use crate::policy::inspect::Inspected;
+use crate::policy::{Findings, Policy, Reason, Refusal};
+use crate::signal::Signal;
+use crate::signal::llms_txt::Guide;
 use crate::target::Target;
+use crate::upstream::Upload;
 
 /// A line of `check --json`.
 #[derive(Serialize, Deserialize)]
@@ -15,12 +23,23 @@ pub struct Checked {
     pub url: String,
     pub decision: Decision,
     pub reason: Option<Reason>,
+    pub signal: Option<Signal>,
     /// For an allowed URL, the rule that allows it.
     pub evidence: Option<String>,
     pub setting: Option<String>,
     pub findings: Findings,
     pub because: Option<Arc<str>>,
     pub pace: Option<Pace>,
+    pub llms_txt: Option<Guide>,
+    /// Present if the URL itself was fetched.
+    pub response: Option<Fetched>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Fetched {
+    pub status: u16,
+    pub content_type: Option<String>,
+    pub inspected: Inspected,
 }
 
 /// In seconds.
@@ -33,39 +52,84 @@ pub struct Pace {
 }
 
 impl Proxy {
-    pub async fn check(&self, judge: &Arc<Policy>, url: String) -> Checked {
-        let mut record = Record::new(self.audit.instance.clone(), judge, "GET", url);
-        let admitted = async {
-            // People write hosts without a scheme.
-            let target: Target = if record.url.contains("://") {
-                record.url.parse()
-            } else {
-                format!("https://{}", record.url).parse()
-            }?;
-            let admission = self.admit(judge, &target, &mut record).await?;
-            Ok((judge.rules_for(target.host()), admission, target))
-        };
-        let pace = match admitted.await {
-            Ok((rules, admission, target)) => {
-                let source = format!("{}/robots.txt", target.origin());
-                record.evidence = Some(match (&record.robots.rule, &record.robots.rules_hash) {
-                    (Some(rule), _) => format!("{source} {rule}"),
-                    (None, Some(_)) => format!("no rule of {source} matches"),
-                    (None, None) if record.robots.read => format!("there is no {source}"),
-                    (None, None) => format!("{source} was not read"),
-                });
-                rules.intercept.then(|| Pace {
-                    gap: admission.crawl_delay.max(rules.pace.interval).as_secs_f64(),
-                    crawl_delay: Some(admission.crawl_delay.as_secs_f64()).filter(|delay| *delay > 0.0),
-                    concurrency: rules.pace.concurrency,
-                })
+    /// Goes by the site's files, and by the response too if told to `fetch` it.
+    pub async fn check(&self, judge: &Arc<Policy>, url: String, fetch: bool) -> Checked {
+        // People write hosts without a scheme.
+        let whole = if url.contains("://") { url.clone() } else { format!("https://{url}") };
+        let mut record = Record::new(self.audit.instance.clone(), judge, "GET", url.clone());
+        let (mut pace, mut llms_txt) = (None, None);
+        let checking = async {
+            let target: Target = whole.parse()?;
+            let case = Case { policy: &self.policy, judge, target: &target };
+            let admitted = self.check_files(case, &whole, &mut record).await;
+            if record.robots.read && !admitted.as_ref().is_err_and(|refusal| refusal.reason != Reason::OptOut) {
+                let robots = self.sites.robots(case.policy, target.origin(), &judge.identity.name).await.ok();
+                llms_txt = self.sites.llms_txt(case.enquiry(robots.as_ref())).await;
             }
-            Err(refusal) => {
-                record.refused(&refusal);
-                None
+            pace = admitted?;
+            if fetch {
+                self.check_response(case, &mut record).await?;
+            }
+            Ok(())
+        };
+        if let Err(refusal) = checking.await {
+            record.refused(&refusal);
+        }
+        let Record { decision, reason, evidence, setting, findings, because, content_type, inspected, .. } = record;
+        let response = record.origin_status.map(|status| Fetched { status, content_type, inspected });
+        let signal = findings.iter().next().filter(|_| reason.is_some()).and_then(|decisive| decisive.signal);
+        let setting = setting.map(str::to_owned);
+        Checked { url, decision, reason, signal, evidence, setting, findings, because, pace, llms_txt, response }
+    }
+
+    async fn check_files(&self, case: Case<'_>, written: &str, record: &mut Record) -> Result<Option<Pace>, Refusal> {
+        let rules = case.rules();
+        self.screen(case, record)?;
+        if let Some(uri) = written.parse::<Uri>().ok().filter(|_| rules.intercept) {
+            let (mut head, ()) = Request::new(()).into_parts();
+            head.uri = uri;
+            rules.access.judge_head(&head, &mut record.findings)?;
+        }
+        let admission = self.admit(case, &Method::GET, record).await?;
+        let source = format!("{}/robots.txt", case.target.origin());
+        record.evidence = Some(match (&record.robots.rule, &record.robots.rules_hash) {
+            (Some(rule), _) => format!("{source} {rule}"),
+            (None, Some(_)) => format!("no rule of {source} matches"),
+            (None, None) if record.robots.read => format!("there is no {source}"),
+            (None, None) => format!("{source} was not read"),
+        });
+        Ok(rules.intercept.then(|| Pace {
+            gap: admission.crawl_delay.max(rules.pace.interval).as_secs_f64(),
+            crawl_delay: Some(admission.crawl_delay.as_secs_f64()).filter(|delay| *delay > 0.0),
+            concurrency: rules.pace.concurrency,
+        }))
+    }
+
+    /// Asks for the URL as a scraper would, logged as a request of the proxy's own, and reads only what a verdict needs.
+    async fn check_response(&self, case: Case<'_>, record: &mut Record) -> Result<(), Refusal> {
+        let mut query = Query::begin(&self.audit, case.judge, "GET", case.target.masked());
+        let (mut head, ()) = Request::new(()).into_parts();
+        head.headers.insert(header::ACCEPT, HeaderValue::from_static("*/*"));
+        head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip, deflate, br, zstd"));
+        let fetching = async {
+            // Another policy may judge, but it cannot make this proxy ask for what its own forbids.
+            if !Arc::ptr_eq(case.judge, case.policy) {
+                let own = Case::new(case.policy, case.target);
+                let mut aside = query.clone();
+                self.screen(own, &mut aside)?;
+                self.consult_robots(own, &mut aside).await?;
+            }
+            match self.exchange(case, head, Upload::default(), &mut query).await? {
+                Answer::Emptied(emptied) => Err(emptied.1),
+                Answer::Origin(_) | Answer::StoredRobots(_) => Ok(()),
             }
         };
-        let Record { url, decision, reason, evidence, setting, findings, because, .. } = record;
-        Checked { url, decision, reason, evidence, setting: setting.map(str::to_owned), findings, because, pace }
+        let verdict = fetching.await;
+        *record = Record { evidence: record.evidence.take(), ..query.clone() };
+        match &verdict {
+            Ok(()) => query.evidence = Some("read for `check --fetch`, as far as its verdict needed".to_owned()),
+            Err(refusal) => query.refused(refusal),
+        }
+        verdict
     }
 }

@@ -27,8 +27,8 @@ pub enum Command {
     /// Answered with a [`Status`].
     Status,
     /// Answered with a [`super::Checked`]. `flags` are laid over the proxy's own, once for each `batch`.
-    Check { batch: Uuid, flags: Flags, url: String },
-    /// Answered with the number of files.
+    Check { batch: Uuid, flags: Flags, url: String, fetch: bool },
+    /// Answered with a [`crate::site::Forgotten`].
     Forget { host: String },
 }
 
@@ -77,13 +77,13 @@ impl Control {
                 serde_json::to_string(&Status { ca_pem: door.authority.pem(), tally: door.proxy.audit.tally() })
             }
             Command::Forget { host } => serde_json::to_string(&door.proxy.sites.forget(&host.parse()?).await?),
-            Command::Check { batch, flags, url } => {
+            Command::Check { batch, flags, url, fetch } => {
                 let judge = if flags == Flags::default() {
                     door.proxy.policy.clone()
                 } else {
                     self.guest(batch, flags).await?
                 };
-                serde_json::to_string(&door.proxy.check(&judge, url).await)
+                serde_json::to_string(&door.proxy.check(&judge, url, fetch).await)
             }
         }?)
     }

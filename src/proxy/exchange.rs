@@ -1,36 +1,30 @@
 //! The life of one request, from top to bottom. Each phase passes it on or ends it with a [`Refusal`].
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use http::request::Parts;
 use http::{Method, Request, Response, header};
+use http_body::Body;
 use hyper::body::Incoming;
 
+use super::admit::{Admission, Case};
+use super::held::Held;
 use super::relay::Relay;
 use super::{Client, Proxy, respond};
 use crate::audit::Query;
-use crate::audit::events::Record;
 use crate::pacer::Claim;
 use crate::policy::pace::Kind;
 use crate::policy::robots::{self, Standing};
-use crate::policy::{Handling, Policy, Refusal, headers, request};
-use crate::site::Robots;
+use crate::policy::{Reason, Refusal, access, headers, request};
+use crate::site::{ROBOTS_PATH, Robots};
 use crate::target::{Host, Origin, Target};
 use crate::text::excerpt;
-use crate::upstream::{Download, Errand, NamedBy, Upload};
+use crate::upstream::{Errand, NamedBy, Upload};
 
-/// How a request ends when it is not refused.
-enum Answer {
-    Origin(Box<Response<Download>>),
+/// How a request ends when the site's answer is not replaced by ours.
+pub(super) enum Answer {
+    Origin(Box<Response<Held>>),
+    /// A redirect or an error, which the scraper needs although its body is withheld.
+    Emptied(Box<(http::response::Parts, Refusal)>),
     StoredRobots(Robots),
-}
-
-/// What the rules before the fetch make of a URL that they allow.
-#[derive(Default)]
-pub(super) struct Admission {
-    pub robots: Option<Robots>,
-    pub crawl_delay: Duration,
 }
 
 impl Proxy {
@@ -54,8 +48,9 @@ impl Proxy {
             Ok(target) => target,
             Err(refusal) => return respond::refuse(&refusal, query, form),
         };
-        match self.exchange(&target, head, Upload::new(body), &mut query).await {
+        match self.exchange(Case::new(&self.policy, &target), head, Upload::new(body), &mut query).await {
             Ok(Answer::Origin(response)) => respond::relay(*response, query),
+            Ok(Answer::Emptied(emptied)) => respond::emptied(emptied.0, &emptied.1, query),
             Ok(Answer::StoredRobots(robots)) => respond::stored(robots.file(), query, form),
             Err(refusal) => {
                 query.refused(&refusal);
@@ -65,19 +60,23 @@ impl Proxy {
         }
     }
 
-    async fn exchange(
+    pub(super) async fn exchange(
         &self,
-        target: &Target,
+        case: Case<'_>,
         mut head: Parts,
-        body: Upload,
+        mut body: Upload,
         query: &mut Query,
     ) -> Result<Answer, Refusal> {
-        let (policy, ticket) = (&self.policy, self.upstream.pacer.ticket(Kind::Page));
-        let rules = policy.rules_for(target.host());
+        let (policy, target, rules) = (case.policy, case.target, case.rules());
+        let ticket = self.upstream.pacer.ticket(Kind::Page);
         request::supported(&head)?;
+        self.screen(case, query)?;
+        if rules.intercept {
+            self.screen_credentials(case, &head, &mut body, query).await?;
+        }
 
-        let wants_robots = target.path() == "/robots.txt" && matches!(head.method, Method::GET | Method::HEAD);
-        let Admission { robots, crawl_delay } = self.admit(policy, target, query).await?;
+        let Admission { robots, crawl_delay } = self.admit(case, &head.method, query).await?;
+        let wants_robots = target.path() == ROBOTS_PATH && matches!(head.method, Method::GET | Method::HEAD);
         if wants_robots && let Some(robots) = robots {
             return match robots.standing() {
                 Standing::Read { .. } => Ok(Answer::StoredRobots(robots)),
@@ -88,52 +87,62 @@ impl Proxy {
         }
 
         headers::forward_request(&mut head.headers, target.origin(), head.version);
-        let claim = rules.intercept.then_some(Claim { ticket, settings: rules.pace, crawl_delay });
-        let errand =
-            Errand { policy, target, named_by: NamedBy::Scraper, claim, head_within: policy.limits.response_head };
-        let (mut head, download) = self.upstream.fetch(&errand, &head, body, query).await?.into_parts();
+        access::move_userinfo(&mut head);
+        if rules.intercept {
+            headers::narrow_codings(&mut head.headers);
+            rules.access.apply_to_cookies(&mut head.headers);
+        }
+        let own = policy.rules_for(target.host());
+        let claim = own.intercept.then_some(Claim { ticket, settings: own.pace, crawl_delay });
+        let head_within = policy.limits.response_head;
+        let errand = Errand { policy, target, named_by: NamedBy::Scraper, claim, head_within, heed: true };
+        let (mut answer, download) = self.upstream.fetch(&errand, &head, body, query).await?.into_parts();
 
-        headers::forward_response(&mut head.headers, target.origin(), head.version)?;
-        self.vet_redirect(target, &head)?;
-        Ok(Answer::Origin(Response::from_parts(head, download).into()))
+        headers::forward_response(&mut answer.headers, target.origin(), answer.version)?;
+        self.vet_redirect(case, &answer)?;
+        let mut body = Held::new(download);
+        if rules.intercept {
+            rules.access.apply_to_cookies(&mut answer.headers);
+            match self.review(case, &head.method, &answer, &mut body, query).await {
+                Err(refusal) if answer.status.is_success() || refusal.reason == Reason::Challenge => {
+                    return Err(refusal);
+                }
+                Err(refusal) => return Ok(Answer::Emptied((answer, refusal).into())),
+                Ok(()) => {}
+            }
+        }
+        Ok(Answer::Origin(Response::from_parts(answer, body).into()))
     }
 
-    /// All that is decided before a page is fetched. `check` runs this too, perhaps with another policy
-    /// to `judge` by. Site files are fetched under the proxy's own, whichever that is.
-    pub(super) async fn admit(
+    /// Refuses a request that logs in, by its head or by a form in its body.
+    async fn screen_credentials(
         &self,
-        judge: &Arc<Policy>,
-        target: &Target,
-        record: &mut Record,
-    ) -> Result<Admission, Refusal> {
-        let rules = judge.rules_for(target.host());
-        record.because.clone_from(&rules.because);
-        judge.blocks.check(target, judge.purposes)?;
-        self.upstream.dialler.vet_unresolved(judge, target.origin(), NamedBy::Scraper)?;
-        if !rules.intercept || rules.robots.rules.max(rules.robots.crawl_delay) == Handling::Ignore {
-            record.robots.followed = rules.intercept.then_some(false);
-            return Ok(Admission::default());
+        case: Case<'_>,
+        head: &Parts,
+        body: &mut Upload,
+        query: &mut Query,
+    ) -> Result<(), Refusal> {
+        let settings = case.rules().access;
+        settings.judge_head(head, &mut query.findings)?;
+        if body.is_end_stream() || !settings.reads_body(&head.headers) {
+            return Ok(());
         }
-
-        let robots = self.sites.robots(&self.policy, target.origin(), &judge.identity.name).await?;
-        robots::judge(target, robots.standing(), &rules.robots, &mut record.robots, &mut record.findings)?;
-        let crawl_delay =
-            robots::kept_delay(robots.standing(), &rules.robots, rules.pace.interval, &mut record.findings);
-        if Arc::ptr_eq(judge, &self.policy) {
-            robots.log_delay(&self.audit, target.host(), crawl_delay.max(rules.pace.interval));
-        }
-        Ok(Admission { robots: Some(robots), crawl_delay })
+        let (front, headers) =
+            (body.read_ahead(access::LARGEST_FORM, case.policy.limits.silence).await?, head.headers.clone());
+        let objection = self.work(true, move || settings.objection_to_body(&headers, &front)).await;
+        query.findings.weigh_all(objection)
     }
 
     /// The scraper may name this machine. If it followed a site's redirect here, it would seem to have.
-    fn vet_redirect(&self, target: &Target, head: &http::response::Parts) -> Result<(), Refusal> {
+    fn vet_redirect(&self, case: Case<'_>, head: &http::response::Parts) -> Result<(), Refusal> {
+        let target = case.target;
         if !head.status.is_redirection() || target.host().is_loopback() {
             return Ok(());
         }
         let locations = head.headers.get_all(header::LOCATION).into_iter();
         let leads = locations.filter_map(|to| target.join(&String::from_utf8_lossy(to.as_bytes())).ok());
         leads.filter(|to| to.host().is_loopback()).try_for_each(|to| {
-            self.upstream.dialler.vet_unresolved(&self.policy, to.origin(), NamedBy::Site).map_err(|refusal| Refusal {
+            self.upstream.dialler.vet_unresolved(case.policy, to.origin(), NamedBy::Site).map_err(|refusal| Refusal {
                 evidence: format!("the site redirects to {}, but {}", to.origin(), refusal.evidence),
                 ..refusal
             })

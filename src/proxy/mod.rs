@@ -1,14 +1,18 @@
 //! The proxy as scrapers meet it. [`exchange`] has the life of a request, from top to bottom.
 
 mod activity;
+mod admit;
 mod check;
 mod connection;
 pub mod control;
 mod exchange;
+mod held;
 mod listener;
 mod passthrough;
 mod relay;
 mod respond;
+mod review;
+mod room;
 mod tunnel;
 mod wire;
 
@@ -17,11 +21,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::check::Checked;
 pub use self::listener::{Door, accept};
+use self::room::Rooms;
 use crate::audit::events::Initiator;
 use crate::audit::{Audit, Query};
 use crate::clock::Clock;
@@ -33,6 +39,7 @@ use crate::site::{Services, Sites};
 use crate::store::Store;
 use crate::target::Host;
 use crate::upstream::{Dialler, Upstream};
+use crate::verdicts::Verdicts;
 
 /// What decides and fetches, whether for a scraper or for `check`.
 pub struct Proxy {
@@ -41,6 +48,9 @@ pub struct Proxy {
     pub sites: Sites,
     upstream: Arc<Upstream>,
     brake: Mutex<Brake<(Client, Host)>>,
+    rooms: Rooms,
+    /// Turns at reading a body off the async threads.
+    workers: Arc<Semaphore>,
     clock: Clock,
     /// Connections and loads, which a graceful stop waits for.
     pub tasks: TaskTracker,
@@ -58,7 +68,8 @@ struct Client {
 impl Proxy {
     pub fn new(policy: Arc<Policy>, audit: Arc<Audit>, store: Store, dialler: Dialler) -> Arc<Self> {
         let (clock, tasks, stopping) = (Clock::start(), TaskTracker::new(), CancellationToken::new());
-        let upstream = Arc::new(Upstream::new(dialler, Pacer::new(clock, store.clone(), stopping.clone())));
+        let pacer = Pacer::new(clock, store.clone(), stopping.clone());
+        let upstream = Arc::new(Upstream::new(dialler, pacer, Verdicts::new(store.clone())));
         let services = Services {
             audit: audit.clone(),
             store,
@@ -67,7 +78,9 @@ impl Proxy {
             stopping: stopping.clone(),
         };
         let sites = Sites::new(services);
-        let proxy = Arc::new(Self { policy, audit, sites, upstream, brake: Mutex::default(), clock, tasks, stopping });
+        let (brake, rooms) = (Mutex::default(), Rooms::new(&policy.limits));
+        let workers = Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
+        let proxy = Arc::new(Self { policy, audit, sites, upstream, brake, rooms, workers, clock, tasks, stopping });
         tokio::spawn(proxy.clone().keep_house());
         proxy
     }
@@ -80,15 +93,19 @@ impl Proxy {
         query
     }
 
+    /// Each chore reports its own failures, and the next round tries again.
     async fn keep_house(self: Arc<Self>) {
-        loop {
-            for _ in 0..10 {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                let audit = self.audit.clone();
-                // The log reports its own failures, and the next round tries again.
-                unblock(move || audit.sync()).await.ok();
+        for second in 1u64.. {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let audit = self.audit.clone();
+            unblock(move || audit.sync()).await.ok();
+            if second % 10 == 0 {
+                self.upstream.sweep();
+                self.rooms.sweep();
             }
-            self.upstream.sweep();
+            if second % 3600 == 60 {
+                self.upstream.verdicts.sweep(&self.policy).await.ok();
+            }
         }
     }
 

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::{Sleep, sleep};
 
+use super::held::Held;
 use crate::audit::Query;
 use crate::policy::{Refusal, headers};
-use crate::upstream::Download;
 
 /// hyper drops what it has buffered when a body fails. This gives it time to send that first.
 const LAST_WORDS: Duration = Duration::from_millis(50);
@@ -22,7 +22,7 @@ pub struct Relay(State);
 enum State {
     Whole(Bytes),
     /// The record is written when this state is left or dropped.
-    Streaming(Box<(Download, Query)>),
+    Streaming(Box<(Held, Query)>),
     /// A body that was cut is never ended cleanly: the scraper has to be able to tell.
     Failing(Refusal, Pin<Box<Sleep>>),
     #[default]
@@ -34,8 +34,8 @@ impl Relay {
         Self(if body.is_empty() { State::Ended } else { State::Whole(body) })
     }
 
-    pub fn streamed(download: Download, mut query: Query) -> Self {
-        query.complete = download.is_end_stream();
+    pub fn streamed(download: Held, mut query: Query) -> Self {
+        (query.bytes, query.complete) = (0, download.is_end_stream());
         Self(if query.complete { State::Ended } else { State::Streaming(Box::new((download, query))) })
     }
 }

@@ -7,15 +7,16 @@ use http::{HeaderValue, Method, Response, StatusCode};
 use hyper::ext::ReasonPhrase;
 use uuid::Uuid;
 
+use super::held::Held;
 use super::relay::Relay;
 use crate::audit::Query;
 use crate::policy::headers::{self, PROXY_STATUS};
 use crate::policy::{Reason, Refusal};
 use crate::site::SiteFile;
 use crate::text::printable;
-use crate::upstream::Download;
 
 const ID: HeaderName = HeaderName::from_static("politegate-id");
+const SIGNAL: HeaderName = HeaderName::from_static("politegate-signal");
 const REASON: HeaderName = HeaderName::from_static("politegate-reason");
 
 /// How a client wants a response that the proxy makes.
@@ -34,13 +35,26 @@ impl Form {
     }
 }
 
-pub fn relay(response: Response<Download>, mut query: Query) -> Response<Relay> {
+pub fn relay(response: Response<Held>, mut query: Query) -> Response<Relay> {
     let (mut head, download) = response.into_parts();
     // The version is the connection's business, and the origin's connection is not the scraper's.
     head.version = Default::default();
     head.headers.insert(ID, id_value(query.id));
     query.status = Some(head.status.as_u16());
     Response::from_parts(head, Relay::streamed(download, query))
+}
+
+/// The head of a redirect or an error whose body is withheld.
+pub fn emptied(mut head: http::response::Parts, refusal: &Refusal, mut query: Query) -> Response<Relay> {
+    query.refused(refusal);
+    head.version = Default::default();
+    headers::remove_where(&mut head.headers, |name| name.starts_with("content-") || name == "etag");
+    head.headers.extend(fields([
+        (REASON, Some(refusal.reason.to_string())),
+        (SIGNAL, refusal.signal.map(|signal| signal.to_string())),
+        (header::CACHE_CONTROL, Some("no-store".to_owned())),
+    ]));
+    finish(Response::from_parts(head, Bytes::new()), query, Form::default())
 }
 
 /// A scraper's own request for a site file, answered without troubling the site.
@@ -93,12 +107,12 @@ fn seal(mut response: Response<Bytes>, mut query: Query) -> Response<Bytes> {
 }
 
 fn explain(refusal: &Refusal, id: Uuid, form: Form) -> Response<Bytes> {
-    let Refusal { reason, evidence, setting, .. } = refusal;
+    let Refusal { reason, evidence, setting, signal, .. } = refusal;
     let retry_after = refusal.retry_after.map(|wait| (wait.as_secs_f64().round() as u64).max(1));
     let (content_type, body) = if form.json {
         let problem = serde_json::json!({
             "title": reason, "status": reason.status().as_u16(), "detail": evidence,
-            "reason": reason, "setting": setting, "retry_after": retry_after, "id": id,
+            "reason": reason, "signal": signal, "setting": setting, "retry_after": retry_after, "id": id,
         });
         ("application/problem+json", format!("{problem}\n"))
     } else {
@@ -115,19 +129,21 @@ fn explain(refusal: &Refusal, id: Uuid, form: Form) -> Response<Bytes> {
     if let Ok(phrase) = ReasonPhrase::try_from(reason.to_string()) {
         response.extensions_mut().insert(phrase);
     }
-    let fields = [
+    response.headers_mut().extend(fields([
         (REASON, Some(reason.to_string())),
+        (SIGNAL, signal.map(|signal| signal.to_string())),
         (PROXY_STATUS, Some(proxy_status(refusal))),
         (header::CONTENT_TYPE, Some(content_type.to_owned())),
         (header::X_CONTENT_TYPE_OPTIONS, Some("nosniff".to_owned())),
         (header::CACHE_CONTROL, Some("no-store".to_owned())),
         (header::RETRY_AFTER, retry_after.map(|seconds| seconds.to_string())),
         (header::PROXY_AUTHENTICATE, (*reason == Reason::ProxyAuth).then(|| "Basic realm=\"politegate\"".to_owned())),
-    ];
+    ]));
     response
-        .headers_mut()
-        .extend(fields.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::try_from(value?).ok()?))));
-    response
+}
+
+fn fields<const N: usize>(all: [(HeaderName, Option<String>); N]) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
+    all.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::try_from(value?).ok()?)))
 }
 
 /// RFC 9209.

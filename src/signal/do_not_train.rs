@@ -8,8 +8,8 @@ use crate::target::Target;
 use crate::text::excerpt;
 
 pub const BINDS: Purposes = Purposes::of(&[Purpose::AiTrain]);
-/// The most that Spawning's own client asks about in one call.
-pub const MOST_URLS: usize = 10_000;
+/// In one call. Spawning's own client goes up to 10,000.
+pub const MOST_URLS: usize = 2_000;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadReply {

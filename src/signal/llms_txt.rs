@@ -1,6 +1,6 @@
 //! `/llms.txt`: a site's reading guide for models. It is shown, and binds no purpose.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::page;
 use crate::text::excerpt;
@@ -8,7 +8,7 @@ use crate::text::excerpt;
 pub const PATH: &str = "/llms.txt";
 
 /// Both parts are short and printable.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Guide {
     pub title: String,
     pub summary: Option<String>,

@@ -20,30 +20,58 @@ mod tdmrep_document;
 use std::fmt;
 
 use http::HeaderMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::by_path::ByPath;
 use crate::page::Page;
+use crate::purpose::Purpose::{AiInput, AiTrain, Search, Tdm};
 use crate::purpose::Purposes;
 use crate::robots;
 use crate::target::Target;
 
-/// A signal, named as its key in the policy's `signals`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Signal {
-    XRobotsTag,
-    MetaRobots,
-    Tdmrep,
-    AiTxt,
-    ContentSignal,
-    ContentUsage,
-    Rsl,
-    C2pa,
-    Iptc,
-    JpegTrust,
-    DoNotTrain,
-    TdmAi,
+macro_rules! signals {
+    ($($signal:ident $name:literal $can_bind:expr,)*) => {
+        /// A signal, named as its key in the policy's `signals`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+        #[expect(clippy::enum_variant_names, reason = "Content-Signal is its name")]
+        pub enum Signal {
+            $(#[serde(rename = $name)] $signal,)*
+        }
+
+        impl Signal {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$signal),*];
+
+            /// The most that it can reserve.
+            pub fn can_bind(self) -> Purposes {
+                match self { $(Self::$signal => $can_bind,)* }
+            }
+
+            pub fn key(self) -> &'static str {
+                match self { $(Self::$signal => concat!("signals.", $name),)* }
+            }
+
+            /// All that governs an opt-out by this signal.
+            pub fn settings(self) -> &'static str {
+                match self { $(Self::$signal => concat!("purposes (or --purpose), signals.", $name),)* }
+            }
+        }
+    };
+}
+
+signals! {
+    XRobotsTag "x-robots-tag" Purposes::ALL,
+    MetaRobots "meta-robots" Purposes::ALL,
+    Tdmrep "tdmrep" tdmrep::BINDS,
+    AiTxt "ai-txt" ai_txt::BINDS,
+    ContentSignal "content-signal" Purposes::of(&[AiTrain, AiInput, Search]),
+    ContentUsage "content-usage" Purposes::of(&[Tdm, AiTrain, AiInput, Search]),
+    Rsl "rsl" rsl::BINDS,
+    C2pa "c2pa" Purposes::of(&[Tdm, AiTrain, AiInput]),
+    Iptc "iptc" Purposes::of(&[Tdm, AiTrain, AiInput, Search]),
+    JpegTrust "jpeg-trust" Purposes::ALL,
+    DoNotTrain "do-not-train" do_not_train::BINDS,
+    TdmAi "tdm-ai" Purposes::of(&[Tdm, AiTrain, AiInput, Search]),
 }
 
 /// A site's statement that its content is not for some purposes.

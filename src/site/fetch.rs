@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue, Request, StatusCode, header};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::BodyExt;
 
 use super::Services;
+use crate::access::challenge;
 use crate::audit::Query;
 use crate::disk::unblock;
 use crate::pacer::Claim;
 use crate::page::decode::{Codings, End};
+use crate::page::{Page, looks_like_html};
 use crate::policy::pace::{Kind, Settings};
-use crate::policy::{Policy, Reason, Refusal, headers};
+use crate::policy::{Handling, Policy, Reason, Refusal, cool_down, headers};
 use crate::store::Copy;
 use crate::target::Target;
 use crate::text::span;
@@ -44,11 +47,16 @@ pub struct Ask<'a> {
     pub known: Option<&'a Copy>,
     /// The most to wait for the host's pace, if less than the policy's.
     pub patience: Duration,
+    /// As for an [`Errand`].
+    pub heed: bool,
+    /// Makes it a POST, with these further headers.
+    pub post: Option<(HeaderMap, Bytes)>,
 }
 
 impl Services {
     pub(super) async fn get(&self, policy: &Policy, ask: Ask<'_>) -> Result<Answer, Unanswered> {
-        let mut query = Query::begin(&self.audit, policy, "GET", ask.url.masked());
+        let method = if ask.post.is_some() { "POST" } else { "GET" };
+        let mut query = Query::begin(&self.audit, policy, method, ask.url.masked());
         self.exchange(policy, ask, &mut query).await.map_err(|refusal| {
             query.refused(&refusal);
             Unanswered { refusal, reached: query.origin_ip.is_some() }
@@ -56,23 +64,31 @@ impl Services {
     }
 
     async fn exchange(&self, policy: &Policy, ask: Ask<'_>, query: &mut Query) -> Result<Answer, Refusal> {
-        let Ask { url, named_by, known, patience } = ask;
+        let Ask { url, named_by, known, patience, heed, post } = ask;
         let rules = policy.rules_for(url.host());
         query.because.clone_from(&rules.because);
         policy.blocks.check(url, policy.purposes)?;
 
         let (mut head, ()) = Request::new(()).into_parts();
         head.headers = request_headers(known);
+        let mut upload = Upload::default();
+        if let Some((headers, body)) = post {
+            head.method = Method::POST;
+            head.headers.extend(headers);
+            head.headers.insert(header::CONTENT_LENGTH, body.len().into());
+            upload = Upload::whole(body);
+        }
         headers::forward_request(&mut head.headers, url.origin(), head.version);
         let settings = Settings { max_wait: rules.pace.max_wait.min(patience), ..rules.pace };
         let claim = Claim { ticket: self.upstream.pacer.ticket(Kind::SiteFile), settings, crawl_delay: Duration::ZERO };
         let head_within = policy.limits.response_head.min(LONGEST_WAIT);
-        let errand = Errand { policy, target: url, named_by, claim: Some(claim), head_within };
-        let (head, download) = self.upstream.fetch(&errand, &head, Upload::default(), query).await?.into_parts();
+        let errand = Errand { policy, target: url, named_by, claim: Some(claim), head_within, heed };
+        let (head, mut download) = self.upstream.fetch(&errand, &head, upload, query).await?.into_parts();
 
         let too_slow =
             |_| Refusal::new(Reason::Timeout, format!("{} took over {} to arrive", url.masked(), span(LONGEST_WAIT)));
-        let read = tokio::time::timeout(LONGEST_WAIT, read_front(download, query)).await.map_err(too_slow).flatten();
+        let read =
+            tokio::time::timeout(LONGEST_WAIT, read_front(&mut download, query)).await.map_err(too_slow).flatten();
         query.status = Some(head.status.as_u16());
         let codings =
             Codings::of(&head.headers).map_err(|unknown| Refusal::new(Reason::BadResponse, unknown.to_string()));
@@ -85,7 +101,28 @@ impl Services {
             query.cut_short(&refusal);
             if head.status.is_success() { Err(refusal) } else { Ok(Default::default()) }
         })?;
-        Ok(Answer { status: head.status, headers: head.headers, body, cut })
+        let answer = Answer { status: head.status, headers: head.headers, body, cut };
+        let (challenge, answer) = unblock(move || (answer.challenge(), answer)).await;
+        if let Some(evidence) = challenge.filter(|_| rules.access.challenges != Handling::Ignore) {
+            let refusal = cool_down::challenged(format!("{} is behind a challenge: {evidence}", url.masked()));
+            if heed && rules.access.challenges == Handling::Enforce {
+                self.upstream.verdicts.cool_down(url.host(), evidence).await;
+            }
+            query.findings.weigh(rules.access.challenges, refusal)?;
+        }
+        Ok(answer)
+    }
+}
+
+impl Answer {
+    fn challenge(&self) -> Option<String> {
+        challenge::in_head(self.status, &self.headers).or_else(|| {
+            let is_page = !self.status.is_success() || looks_like_html(&self.body);
+            challenge::in_page(
+                self.status,
+                &is_page.then(|| Page::read(&self.body, self.headers.get(header::CONTENT_TYPE)))?,
+            )
+        })
     }
 }
 
@@ -102,7 +139,7 @@ fn request_headers(known: Option<&Copy>) -> HeaderMap {
 }
 
 /// Stops the download once it is past the limit.
-async fn read_front(mut download: Download, query: &mut Query) -> Result<Vec<u8>, Refusal> {
+async fn read_front(download: &mut Download, query: &mut Query) -> Result<Vec<u8>, Refusal> {
     let mut raw = Vec::new();
     while let Some(frame) = download.frame().await {
         raw.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));

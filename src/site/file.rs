@@ -6,6 +6,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 use crate::store::{Copy, SiteFileRecord};
+use crate::target::Target;
 
 /// A file that could not be read is asked for again this soon.
 const RETRY_FAILED: Duration = Duration::from_secs(5 * 60);
@@ -28,6 +29,15 @@ impl SiteFile {
     pub fn fresh_for(&self, ttl: Duration, now: Timestamp) -> Duration {
         let life = if self.record.failure.is_some() { ttl.min(RETRY_FAILED) } else { ttl };
         age(self.record.checked, now).map_or(Duration::ZERO, |age| life.saturating_sub(age))
+    }
+
+    pub fn is_fresh(&self, ttl: Duration) -> bool {
+        !self.fresh_for(ttl, Timestamp::now()).is_zero()
+    }
+
+    /// Where the copy came from, after redirects.
+    pub fn source(&self) -> Option<Target> {
+        self.record.copy.as_ref()?.url.parse().ok()
     }
 
     /// What is known once the site has failed to answer: the `previous` copy, unless it is too old.

@@ -9,8 +9,9 @@ use tokio::time::{Instant, sleep};
 use super::Services;
 use super::fetch::{Answer, Ask, LARGEST_FILE, Unanswered};
 use super::file::SiteFile;
-use crate::audit::events::RobotsFetch;
+use crate::audit::events::{RobotsFetch, SiteFileFetch};
 use crate::disk::unblock;
+use crate::page::looks_like_html;
 use crate::policy::{Policy, Reason, Refusal, headers};
 use crate::store::Copy;
 use crate::target::Target;
@@ -21,6 +22,27 @@ const MOST_REDIRECTS: usize = 5;
 const BACK_OFF: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
 /// For all the retries together, their waits for the pace included.
 const RETRY_PATIENCE: Duration = Duration::from_secs(29);
+
+/// A file to be had.
+#[derive(Clone)]
+pub struct Order {
+    pub url: Target,
+    pub role: Role,
+    pub named_by: NamedBy,
+    /// How long a copy is used before it is revalidated.
+    pub ttl: Duration,
+}
+
+/// What it means when a file cannot be had.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// RFC 9309: a failure is retried, and then the last good copy stands in.
+    Robots,
+    /// Few sites have it. A failure counts as no file, and is not held against the host.
+    Optional,
+    /// The site has named it, so a 404 is a failure too. The last good copy stands in.
+    Named,
+}
 
 /// One try at a file, through its redirects.
 enum Try {
@@ -41,28 +63,29 @@ enum Try {
 
 impl Services {
     /// An error means that the site was not reached at all, which says nothing about the file.
-    pub(super) async fn load(&self, policy: &Policy, url: &Target) -> Result<SiteFile, Refusal> {
-        let previous = self.stored(url).await?;
-        if let Some(fresh) = previous.as_ref().filter(|file| is_fresh(file, policy, url)) {
+    pub(super) async fn load(&self, policy: &Policy, order: &Order) -> Result<SiteFile, Refusal> {
+        let (url, previous) = (&order.url, self.stored(&order.url).await?);
+        if let Some(fresh) = previous.as_ref().filter(|file| file.is_fresh(order.ttl)) {
             return Ok(fresh.clone());
         }
-        let mut outcome = self.try_once(policy, url, previous.as_ref(), Duration::MAX).await?;
-        let mut patience = RETRY_PATIENCE;
+        let mut outcome = self.try_once(policy, order, previous.as_ref(), Duration::MAX).await?;
+        let mut patience = if order.role == Role::Robots { RETRY_PATIENCE } else { Duration::ZERO };
         for pause in BACK_OFF {
             if !matches!(outcome, Try::Failed { worth_retrying: true, .. }) || patience <= pause {
                 break;
             }
             self.stopping.run_until_cancelled(sleep(pause)).await.ok_or_else(Refusal::stopping)?;
             let started = Instant::now();
-            match self.try_once(policy, url, previous.as_ref(), patience - pause).await {
+            match self.try_once(policy, order, previous.as_ref(), patience - pause).await {
                 Err(refusal) if refusal.reason == Reason::Pace => break,
                 retried => outcome = retried?,
             }
             patience = patience.saturating_sub(pause + started.elapsed());
         }
+        let last_good = previous.as_ref().filter(|_| order.role != Role::Optional);
         let (file, mut urls) = match outcome {
             Try::Answered { file, aliases, .. } => (*file, aliases),
-            Try::Failed { cause, .. } => (SiteFile::failed(previous.as_ref(), cause, Timestamp::now()), Vec::new()),
+            Try::Failed { cause, .. } => (SiteFile::failed(last_good, cause, Timestamp::now()), Vec::new()),
         };
         urls.push(url.clone());
         let record = file.record.clone();
@@ -89,11 +112,11 @@ impl Services {
     async fn try_once(
         &self,
         policy: &Policy,
-        url: &Target,
+        order: &Order,
         previous: Option<&SiteFile>,
         patience: Duration,
     ) -> Result<Try, Refusal> {
-        let outcome = self.follow(policy, url, previous, patience).await;
+        let (url, outcome) = (&order.url, self.follow(policy, order, previous, patience).await);
         let (status, copy, note) = match &outcome {
             Ok(Try::Answered { file, status, note, .. }) => (Some(*status), file.record.copy.as_ref(), note.as_deref()),
             Ok(Try::Failed { status, cause, .. }) => (*status, None, Some(cause.as_str())),
@@ -101,7 +124,7 @@ impl Services {
             Err(_) => return outcome,
         };
         let before = previous.and_then(|previous| previous.record.copy.as_ref());
-        self.audit.note(&RobotsFetch {
+        let fetch = RobotsFetch {
             domain: url.host().as_str(),
             url: &url.masked(),
             status,
@@ -109,38 +132,43 @@ impl Services {
             etag: copy.and_then(|copy| copy.etag.as_deref()),
             changed: before.zip(copy).is_some_and(|(before, now)| before.hash != now.hash),
             note,
-        });
+        };
+        match order.role {
+            Role::Robots => self.audit.note(&fetch),
+            Role::Optional | Role::Named => self.audit.note(&SiteFileFetch(fetch)),
+        }
         outcome
     }
 
     async fn follow(
         &self,
         policy: &Policy,
-        url: &Target,
+        order: &Order,
         previous: Option<&SiteFile>,
         patience: Duration,
     ) -> Result<Try, Refusal> {
-        let (mut at, mut named_by, mut aliases) = (url.clone(), NamedBy::Scraper, Vec::new());
+        let Order { url, role, mut named_by, ttl } = order.clone();
+        let (mut at, mut aliases) = (url.clone(), Vec::new());
         let mut redirects = 0;
         loop {
             let known =
                 previous.filter(|file| file.record.copy.as_ref().is_some_and(|copy| copy.url == at.to_string()));
-            let ask = Ask { url: &at, named_by, known: known.and_then(|file| file.record.copy.as_ref()), patience };
+            let copy = known.and_then(|file| file.record.copy.as_ref());
+            let ask = Ask { url: &at, named_by, known: copy, patience, heed: role != Role::Optional, post: None };
             let answer = match self.get(policy, ask).await {
                 Ok(answer) => answer,
-                Err(Unanswered { refusal, reached }) => return unanswered(refusal, reached, redirects > 0),
+                Err(Unanswered { refusal, reached }) => return unanswered(refusal, role, reached, redirects > 0),
             };
             let location = headers::text(&answer.headers, header::LOCATION).filter(|_| is_redirect(answer.status));
             let Some(next) = location.and_then(|to| at.join(&to).ok()).filter(|_| redirects < MOST_REDIRECTS) else {
-                return self.accept(&at, answer, known, aliases).await;
+                return self.accept(&at, role, answer, known, aliases).await;
             };
             if !at.host().is_loopback() {
                 named_by = NamedBy::Site;
             }
             if next.path() == url.path() && next.origin() != url.origin() {
                 let stored = self.stored(&next).await?;
-                if let Some(file) = stored.filter(|file| file.record.failure.is_none() && is_fresh(file, policy, &next))
-                {
+                if let Some(file) = stored.filter(|file| file.record.failure.is_none() && file.is_fresh(ttl)) {
                     let note = Some(format!("redirects to {}, whose stored copy serves", next.masked()));
                     return Ok(Try::Answered { file: file.into(), status: answer.status.as_u16(), note, aliases });
                 }
@@ -154,6 +182,7 @@ impl Services {
     async fn accept(
         &self,
         url: &Target,
+        role: Role,
         answer: Answer,
         known: Option<&SiteFile>,
         mut aliases: Vec<Target>,
@@ -171,14 +200,14 @@ impl Services {
         };
         let (file, note) = match (status, known.and_then(|file| Some((file.record.copy.clone()?, file.body.clone())))) {
             (200..300, _) => {
-                let note = remark(&answer);
+                let note = remark(&answer, role);
                 let (audit, body) = (self.audit.clone(), bytes::Bytes::from(answer.body));
                 let text = body.clone();
                 copy.hash = Some(unblock(move || audit.keep_text(&text)).await?);
                 (SiteFile::answered(copy, body), note)
             }
             (304, Some((known, body))) => (SiteFile::answered(Copy { fetched, ..known }, body), None),
-            (304 | 429 | 500.., _) => {
+            _ if role == Role::Named || matches!(status, 304 | 429 | 500..) => {
                 return Ok(Try::Failed {
                     status: Some(status),
                     cause: format!("status {status}"),
@@ -197,28 +226,28 @@ impl Services {
 }
 
 /// Whether the lack of an answer is the file's failure, or a cause for the scraper to be given.
-fn unanswered(refusal: Refusal, reached: bool, redirected: bool) -> Result<Try, Refusal> {
+fn unanswered(refusal: Refusal, role: Role, reached: bool, redirected: bool) -> Result<Try, Refusal> {
     let failed = |worth_retrying| Ok(Try::Failed { status: None, cause: refusal.evidence.clone(), worth_retrying });
     match refusal.reason {
         Reason::Timeout | Reason::BadResponse if reached => failed(true),
         Reason::Blocklist => failed(false),
-        _ if redirected && refusal.retry_after.is_none() => failed(false),
+        Reason::Challenge if reached && role == Role::Optional => failed(false),
+        _ if (redirected || role == Role::Named) && refusal.retry_after.is_none() => failed(false),
         _ => Err(refusal),
     }
-}
-
-fn is_fresh(file: &SiteFile, policy: &Policy, url: &Target) -> bool {
-    !file.fresh_for(policy.rules_for(url.host()).robots.ttl, Timestamp::now()).is_zero()
 }
 
 fn is_redirect(status: StatusCode) -> bool {
     status.is_redirection() && status != StatusCode::NOT_MODIFIED
 }
 
-fn remark(answer: &Answer) -> Option<String> {
+fn remark(answer: &Answer, role: Role) -> Option<String> {
     if answer.cut {
         return Some(format!("only the lines within the first {LARGEST_FILE} bytes were used"));
     }
-    let is_html = answer.body.trim_ascii_start().starts_with(b"<");
-    is_html.then(|| "the file is HTML; only the lines that parse as rules were used".to_owned())
+    let note = match role {
+        Role::Robots => "the file is HTML; only the lines that parse as rules were used",
+        Role::Optional | Role::Named => "the answer is an HTML page, so there is no such file",
+    };
+    looks_like_html(&answer.body).then(|| note.to_owned())
 }

@@ -4,28 +4,44 @@
 mod fetch;
 mod file;
 mod load;
+mod optouts;
+mod registry;
 mod robots;
 mod shelf;
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::file::SiteFile;
-pub use self::robots::Robots;
+use self::load::{Order, Role};
+pub use self::optouts::Enquiry;
+use self::optouts::Licence;
+use self::registry::Registries;
 use self::robots::RobotsReading;
+pub use self::robots::{PATH as ROBOTS_PATH, Robots};
 use self::shelf::Shelf;
 use crate::audit::Audit;
 use crate::audit::events::Forget;
+use crate::policy::optout::Registry;
 use crate::policy::{Policy, Refusal};
+use crate::signal::llms_txt::Guide;
+use crate::signal::{Reservation, ai_txt, tdmrep};
 use crate::store::Store;
-use crate::target::{Host, Origin};
-use crate::upstream::Upstream;
+use crate::target::{Host, Origin, Target};
+use crate::upstream::{NamedBy, Upstream};
+use crate::verdicts::Verdicts;
 
 pub struct Sites {
     services: Services,
     robots: Shelf<RobotsReading>,
+    tdmrep: Shelf<tdmrep::File>,
+    ai_txt: Shelf<ai_txt::File>,
+    llms_txt: Shelf<Option<Guide>>,
+    licences: Shelf<Licence>,
+    registries: Registries,
 }
 
 /// What loading a file takes.
@@ -40,27 +56,63 @@ pub struct Services {
 
 impl Sites {
     pub fn new(services: Services) -> Self {
-        Self { services, robots: Shelf::new() }
+        Self {
+            services,
+            robots: Shelf::new(),
+            tdmrep: Shelf::new(),
+            ai_txt: Shelf::new(),
+            llms_txt: Shelf::new(),
+            licences: Shelf::new(),
+            registries: Registries::default(),
+        }
     }
 
     /// The robots.txt of `origin`, fetched under `policy` and read for `token`.
     pub async fn robots(&self, policy: &Arc<Policy>, origin: &Origin, token: &Arc<str>) -> Result<Robots, Refusal> {
         let ttl = policy.rules_for(&origin.host).robots.ttl;
-        let shelved = self.robots.get(&self.services, policy, origin.file("/robots.txt"), ttl).await?;
+        let order = Order { url: origin.file(ROBOTS_PATH), role: Role::Robots, named_by: NamedBy::Scraper, ttl };
+        let shelved = self.robots.get(&self.services, policy, order).await?;
         Ok(Robots { reading: shelved.reading(token).await, shelved, ttl })
     }
 
-    /// Drops what is known of `host` and its subdomains, and counts the files. The pace is kept.
-    pub async fn forget(&self, host: &Host) -> Result<usize, Refusal> {
-        let count = forget_stored(&self.services.store, &self.services.audit, host).await?;
+    /// What the Do Not Train `registry` has on `url`.
+    pub async fn do_not_train(
+        &self,
+        policy: &Arc<Policy>,
+        registry: &Registry,
+        url: &Target,
+    ) -> Result<Option<Reservation>, Refusal> {
+        self.registries.look_up(&self.services, policy, registry, url).await
+    }
+
+    /// Drops what is known of `host` and its subdomains. The pace is kept.
+    pub async fn forget(&self, host: &Host) -> Result<Forgotten, Refusal> {
+        let Services { store, audit, upstream, .. } = &self.services;
+        let forgotten = forget_stored(store, &upstream.verdicts, audit, host).await?;
         self.robots.forget(host);
-        Ok(count)
+        self.tdmrep.forget(host);
+        self.ai_txt.forget(host);
+        self.llms_txt.forget(host);
+        self.licences.forget(host);
+        self.registries.forget(host);
+        Ok(forgotten)
     }
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Forgotten {
+    pub files: usize,
+    pub verdicts: usize,
+}
+
 /// All there is to forget when no proxy is running.
-pub async fn forget_stored(store: &Store, audit: &Audit, host: &Host) -> Result<usize, Refusal> {
+pub async fn forget_stored(
+    store: &Store,
+    verdicts: &Verdicts,
+    audit: &Audit,
+    host: &Host,
+) -> Result<Forgotten, Refusal> {
     audit.write(&Forget { domain: host.as_str() })?;
-    let host = host.clone();
-    store.call(move |db| db.forget_site_files(&host)).await
+    let (verdicts, host) = (verdicts.forget(host).await?, host.clone());
+    Ok(Forgotten { verdicts, files: store.call(move |db| db.forget_site_files(&host)).await? })
 }

@@ -12,7 +12,11 @@ use crate::audit::Audit;
 use crate::audit::events::CrawlDelay;
 use crate::policy::robots::{REVIEW_ABOVE, Standing};
 use crate::robots::{File, Rules};
-use crate::target::Host;
+use crate::signal::rsl::{self, TooMany};
+use crate::signal::{InRobots, Reservation};
+use crate::target::{Host, Origin, Target};
+
+pub const PATH: &str = "/robots.txt";
 
 pub struct Robots {
     pub(super) shelved: Arc<Shelved<RobotsReading>>,
@@ -22,13 +26,25 @@ pub struct Robots {
 
 pub(super) struct RobotsReading {
     rules: Rules,
+    signals: InRobots,
+    licences: Result<Vec<Target>, TooMany>,
+    /// The origin whose robots.txt this is, after redirects. The other site files come from there.
+    home: Option<Origin>,
     /// The delay that was last logged as applied.
     logged: Mutex<Option<Duration>>,
 }
 
 impl Reading for RobotsReading {
     fn read(file: &SiteFile, token: &str) -> Self {
-        Self { rules: Rules::new(&File::read(&file.body), token), logged: Mutex::default() }
+        let (lines, source) = (File::read(&file.body), file.source());
+        let licences = source.as_ref().map(|source| rsl::named_in_robots(&lines, token, source.origin()));
+        Self {
+            rules: Rules::new(&lines, token),
+            signals: InRobots::new(&lines, token),
+            licences: licences.unwrap_or(Ok(Vec::new())),
+            home: source.filter(|source| source.path() == PATH).map(|source| source.origin().clone()),
+            logged: Mutex::default(),
+        }
     }
 }
 
@@ -45,6 +61,19 @@ impl Robots {
             }
             _ => Standing::Read { rules: &self.reading.rules, hash: file.hash() },
         }
+    }
+
+    /// What its `Content-Usage` and `Content-Signal` lines reserve.
+    pub fn reservations(&self, target: &Target) -> Vec<Reservation> {
+        self.reading.signals.reservations(target)
+    }
+
+    pub fn licences(&self) -> Result<&[Target], TooMany> {
+        self.reading.licences.as_deref().map_err(|too_many| *too_many)
+    }
+
+    pub fn home(&self) -> Option<&Origin> {
+        self.reading.home.as_ref()
     }
 
     /// Logs what became of the file's Crawl-delay, once for each copy of the file.

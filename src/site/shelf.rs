@@ -2,17 +2,16 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use jiff::Timestamp;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 
 use super::Services;
 use super::file::SiteFile;
+use super::load::Order;
 use crate::disk::unblock;
 use crate::policy::{Policy, Refusal};
 use crate::target::{Host, Target};
@@ -55,11 +54,9 @@ impl<T: Reading> Shelf<T> {
         &self,
         services: &Services,
         policy: &Arc<Policy>,
-        url: Target,
-        ttl: Duration,
+        order: Order,
     ) -> Result<Arc<Shelved<T>>, Refusal> {
-        let fresh =
-            || self.0.files.get(&url).filter(|shelved| !shelved.file.fresh_for(ttl, Timestamp::now()).is_zero());
+        let fresh = || self.0.files.get(&order.url).filter(|shelved| shelved.file.is_fresh(order.ttl));
         if let Some(shelved) = fresh() {
             return Ok(shelved);
         }
@@ -70,23 +67,25 @@ impl<T: Reading> Shelf<T> {
                 return Ok(shelved);
             }
             loading
-                .entry(url.clone())
-                .or_insert_with(|| self.start_loading(services.clone(), policy.clone(), url.clone()))
+                .entry(order.url.clone())
+                .or_insert_with(|| self.start_loading(services.clone(), policy.clone(), order.clone()))
                 .clone()
         };
         loading.await
     }
 
     /// The load is a task of its own, so that it goes on when the client that began it leaves.
-    fn start_loading(&self, services: Services, policy: Arc<Policy>, url: Target) -> Loading<T> {
+    fn start_loading(&self, services: Services, policy: Arc<Policy>, order: Order) -> Loading<T> {
         let shelves = self.0.clone();
         let task = services.tasks.clone().spawn(async move {
-            let loaded =
-                services.load(&policy, &url).await.map(|file| Arc::new(Shelved { file, readings: Default::default() }));
+            let loaded = services
+                .load(&policy, &order)
+                .await
+                .map(|file| Arc::new(Shelved { file, readings: Default::default() }));
             if let Ok(shelved) = &loaded {
-                shelves.files.insert(url.clone(), shelved.clone());
+                shelves.files.insert(order.url.clone(), shelved.clone());
             }
-            shelves.loading.lock().remove(&url);
+            shelves.loading.lock().remove(&order.url);
             loaded
         });
         task.map(|joined| joined.unwrap_or_else(|_| Err(Refusal::stopping()))).boxed().shared()
@@ -94,9 +93,7 @@ impl<T: Reading> Shelf<T> {
 
     /// Drops the files of `host` and its subdomains.
     pub fn forget(&self, host: &Host) {
-        for (url, _) in
-            self.0.files.iter().filter(|(url, _)| url.host().and_parents().any(|name| name == host.as_str()))
-        {
+        for (url, _) in self.0.files.iter().filter(|(url, _)| url.host().is_under(host)) {
             self.0.files.invalidate(&*url);
         }
     }

@@ -3,6 +3,7 @@
 mod blocks;
 mod pace;
 mod site_files;
+mod verdicts;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -27,6 +28,10 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE blocks (
         domain TEXT, path TEXT, reason TEXT, blocked_by TEXT, PRIMARY KEY (domain, path, reason, blocked_by)
     ) STRICT, WITHOUT ROWID;
+    CREATE TABLE verdicts (
+        host TEXT, url TEXT, token TEXT, seen INTEGER NOT NULL, marks TEXT NOT NULL, PRIMARY KEY (host, url, token)
+    ) STRICT, WITHOUT ROWID;
+    CREATE TABLE cool_downs (host TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT, WITHOUT ROWID;
 "];
 
 #[derive(Clone)]
@@ -73,6 +78,13 @@ impl Db {
         self.0.execute("REPLACE INTO settings VALUES (?, ?)", [key, value]).map(drop)
     }
 }
+
+fn to_json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
+    serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+}
+
+/// SQL for "the row's host is `?1` or one of its subdomains".
+const UNDER_HOST: &str = "(host = ?1 OR substr(host, -length(?1) - 1) = '.' || ?1)";
 
 fn migrate(connection: &mut Connection, steps: &[&str]) -> anyhow::Result<()> {
     let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;

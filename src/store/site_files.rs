@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use rusqlite::OptionalExtension;
 use serde::{Deserialize, Serialize};
 
-use super::Db;
+use super::{Db, UNDER_HOST, to_json};
 use crate::target::{Host, Target};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,15 +40,12 @@ impl Db {
     }
 
     pub fn save_site_file(&self, url: &Target, record: &SiteFileRecord) -> rusqlite::Result<()> {
-        let json =
-            serde_json::to_string(record).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
-        let row = (url.to_string(), url.host().as_str(), json);
+        let row = (url.to_string(), url.host().as_str(), to_json(record)?);
         self.0.prepare_cached("REPLACE INTO site_files VALUES (?, ?, ?)")?.execute(row).map(drop)
     }
 
     /// Drops the files of `host` and its subdomains, and counts them.
     pub fn forget_site_files(&self, host: &Host) -> rusqlite::Result<usize> {
-        let sql = "DELETE FROM site_files WHERE host = ?1 OR substr(host, -length(?1) - 1) = '.' || ?1";
-        self.0.execute(sql, [host.as_str()])
+        self.0.execute(&format!("DELETE FROM site_files WHERE {UNDER_HOST}"), [host.as_str()])
     }
 }

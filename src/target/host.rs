@@ -58,6 +58,11 @@ impl Host {
         shorter.filter(|rest| rest.len() >= self.domain().len()).unwrap_or(&self.text)
     }
 
+    /// Whether this is `parent` or one of its subdomains.
+    pub fn is_under(&self, parent: &Self) -> bool {
+        self.and_parents().any(|name| name == parent.as_str())
+    }
+
     /// Whether unrelated owners register names under this one, as under `co.uk` or `github.io`.
     pub fn is_public_suffix(&self) -> bool {
         let listed = |suffix: psl::Suffix| suffix.is_known() && suffix.as_bytes() == self.text.as_bytes();

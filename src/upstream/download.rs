@@ -23,6 +23,8 @@ pub struct Download {
     body: Incoming,
     /// Absent once the body has ended.
     lease: Option<Lease>,
+    /// Outlasts the body, so that the next request does not leave before this one's verdict.
+    permit: Option<Permit>,
     silence: Duration,
     /// Runs only while we are waiting for the origin, never while the scraper keeps us waiting.
     timer: Option<Pin<Box<Sleep>>>,
@@ -34,16 +36,20 @@ pub(super) struct Lease {
     pub link: Link,
     pub pool: Arc<Pool>,
     pub upload: Option<Progress>,
-    pub _permit: Option<Permit>,
 }
 
 impl Download {
-    pub(super) fn new(body: Incoming, lease: Lease, silence: Duration) -> Self {
-        let mut download = Self { body, lease: Some(lease), silence, timer: None };
+    pub(super) fn new(body: Incoming, lease: Lease, permit: Option<Permit>, silence: Duration) -> Self {
+        let mut download = Self { body, lease: Some(lease), permit, silence, timer: None };
         if download.body.is_end_stream() {
             download.end();
         }
         download
+    }
+
+    /// Stops counting against the host's concurrency, for a verdict that itself waits for a request to the host.
+    pub fn make_way(&mut self) {
+        self.permit = None;
     }
 
     fn end(&mut self) {

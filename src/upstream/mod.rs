@@ -28,10 +28,12 @@ use crate::pacer::{Claim, Pacer, Permit};
 use crate::policy::{Policy, Reason, Refusal, headers};
 use crate::target::{Origin, Target};
 use crate::text::{causes, excerpt, span};
+use crate::verdicts::Verdicts;
 
 pub struct Upstream {
     pub dialler: Dialler,
     pub pacer: Pacer,
+    pub verdicts: Verdicts,
     pool: Arc<Pool>,
 }
 
@@ -44,6 +46,8 @@ pub struct Errand<'a> {
     pub claim: Option<Claim>,
     /// How long the response may take to begin.
     pub head_within: Duration,
+    /// Whether the answer may slow the host or cool it down. Asking for a file that few sites have must not.
+    pub heed: bool,
 }
 
 enum Failure {
@@ -53,8 +57,8 @@ enum Failure {
 }
 
 impl Upstream {
-    pub fn new(dialler: Dialler, pacer: Pacer) -> Self {
-        Self { dialler, pacer, pool: Arc::new(Pool::new()) }
+    pub fn new(dialler: Dialler, pacer: Pacer, verdicts: Verdicts) -> Self {
+        Self { dialler, pacer, verdicts, pool: Arc::new(Pool::new()) }
     }
 
     pub async fn fetch(
@@ -65,6 +69,7 @@ impl Upstream {
         query: &mut Query,
     ) -> Result<Response<Download>, Refusal> {
         self.dialler.vet_unresolved(errand.policy, errand.target.origin(), errand.named_by)?;
+        self.verdicts.check_cool_down(errand.policy, errand.target.host()).await?;
         let repeatable = head.method.is_idempotent() && body.is_end_stream();
         // Pacing leaves connections idle, so now and then one is closed just as it is used. A request
         // that could not be repeated then is not put at that risk, if it is paced.
@@ -113,12 +118,13 @@ impl Upstream {
         query.content_type = headers::text(response.headers(), header::CONTENT_TYPE).as_deref().map(excerpt);
         let overloaded = response.status() == StatusCode::TOO_MANY_REQUESTS || response.status().is_server_error();
         if overloaded
+            && errand.heed
             && let (Some(permit), Some(pause)) = (&permit, headers::retry_after(response.headers(), SystemTime::now()))
         {
             permit.pause(pause).await;
         }
-        let lease = Lease { origin: target.origin().clone(), link, pool: self.pool.clone(), upload, _permit: permit };
-        Ok(response.map(|body| Download::new(body, lease, policy.limits.silence)))
+        let lease = Lease { origin: target.origin().clone(), link, pool: self.pool.clone(), upload };
+        Ok(response.map(|body| Download::new(body, lease, permit, policy.limits.silence)))
     }
 
     /// Waits for the pace and only then picks a connection, which might not have outlasted the wait.
@@ -137,6 +143,8 @@ impl Upstream {
                 }
                 None => None,
             };
+            // A challenge may have come during the wait.
+            self.verdicts.check_cool_down(errand.policy, &origin.host).await?;
             if !reuse {
                 self.pool.discard(origin);
             }

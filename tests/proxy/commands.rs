@@ -116,7 +116,7 @@ async fn forget_has_a_site_read_afresh_with_or_without_a_running_proxy() {
     let (gate, site) = (Gate::start(FAST).await, Site::http());
     site.sequence("/robots.txt", [Reply::text(PRIVATE), Reply::text(""), Reply::text(PRIVATE)]);
     assert_eq!(gate.get(&site.url("/private")).await.status, 403);
-    assert_eq!(gate.home.output(&["forget", "A.test"]).1, "forgot 1 site file of a.test\n");
+    assert_eq!(gate.home.output(&["forget", "A.test"]).1, "forgot 1 site file and 0 verdicts of a.test\n");
     assert_eq!(gate.get(&site.url("/private")).await.status, 200);
 
     let home = gate.kill();

@@ -7,6 +7,7 @@ mod support;
 
 // The promises.
 mod refused;
+mod withheld;
 mod paced;
 mod identified;
 mod logged;
@@ -15,8 +16,12 @@ mod explained;
 // The parts.
 mod bad_origins;
 mod bad_requests;
+mod challenges;
 mod commands;
 mod guard;
+mod inspection;
+mod optouts;
 mod passthrough;
+mod public_only;
 mod relaying;
 mod robots;

@@ -3,7 +3,9 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses its own part")]
 
 mod gate;
+pub mod media;
 mod pki;
+pub mod rsl;
 mod scraper;
 mod site;
 

@@ -31,6 +31,9 @@ struct Content {
 impl Document {
     /// Reads the document that was fetched from `source`.
     pub fn read(bytes: &[u8], source: &Target) -> Result<Self, Invalid> {
+        if page::looks_like_html(bytes) {
+            return Err(Invalid::NotRsl);
+        }
         Self::parse(&page::text(bytes, None), &format!("RSL licence {}", excerpt(&source.masked())))
     }
 

@@ -11,7 +11,7 @@ use crate::target::{Origin, Target};
 const MOST_LICENCES: usize = 8;
 
 /// Each licence costs a fetch, and reading only some of them could miss a prohibition.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("more than {MOST_LICENCES} RSL licences are named")]
 pub struct TooMany;
 

@@ -1,0 +1,247 @@
+//! From a response to its [`Mark`]s: what its head shows, how much of its body has to be held, and what that shows.
+
+mod range;
+
+use std::sync::Arc;
+
+use http::response::Parts;
+use http::{HeaderValue, StatusCode, header};
+use serde::{Deserialize, Serialize};
+
+use self::range::Range;
+use super::mark::Mark;
+use super::{Handling, Policy, SiteRules};
+use crate::access::paywall::Paywall;
+use crate::access::{challenge, login, paywall, personal_data};
+use crate::page::decode::{Codings, End, UnknownCoding};
+use crate::page::{self, Kind, Page};
+use crate::signal::rsl::TooMany;
+use crate::signal::{self, Signal, embedded, rsl};
+use crate::target::Target;
+use crate::text::size;
+
+/// Cloudflare's shortest block is a line of plain text.
+const LONGEST_PLAIN_BLOCK: usize = 1024;
+
+/// Enough for the first block of any coding, without which nothing can be decoded.
+const SNIFFED_ENCODED: usize = 256 << 10;
+
+/// How much of a body was read for a verdict.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Inspected {
+    Full,
+    Partial,
+    #[default]
+    None,
+}
+
+/// What a head or a body has shown.
+pub struct Shown {
+    pub marks: Vec<Mark>,
+    /// The RSL licences that it names, which have yet to be read.
+    pub licences: Result<Vec<Target>, TooMany>,
+    pub inspected: Inspected,
+}
+
+/// One response, as far as its head tells.
+pub struct Inspection {
+    policy: Arc<Policy>,
+    target: Target,
+    status: StatusCode,
+    content_type: Option<HeaderValue>,
+    length: Option<u64>,
+    codings: Result<Codings, UnknownCoding>,
+    range: Range,
+}
+
+/// What to do with a body.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Plan {
+    /// Hold it, up to this many bytes, and read it.
+    Read(Kind, usize),
+    /// Nothing in it is read.
+    Skip(Option<Mark>),
+}
+
+/// It takes this many bytes of the body to make a plan.
+pub struct Sniff(pub usize);
+
+impl Shown {
+    pub fn unread(mark: Option<Mark>) -> Self {
+        Self { marks: Vec::from_iter(mark), licences: Ok(Vec::new()), inspected: Inspected::None }
+    }
+}
+
+pub fn head(policy: &Policy, target: &Target, head: &Parts) -> Shown {
+    let Parts { status, headers, .. } = head;
+    let mut marks = Vec::from_iter(challenge::in_head(*status, headers).map(Mark::Challenge));
+    marks.extend(signal::in_head(headers, &policy.identity.name).into_iter().map(Mark::OptOut));
+    marks.extend(login::in_head(*status, headers, target).map(Mark::Login));
+    Shown { marks, licences: rsl::named_in_head(headers, target), inspected: Inspected::None }
+}
+
+impl Inspection {
+    pub fn new(policy: Arc<Policy>, target: Target, head: &Parts) -> Self {
+        let Parts { status, headers, .. } = head;
+        Self {
+            policy,
+            target,
+            status: *status,
+            // A browser goes by the last.
+            content_type: headers.get_all(header::CONTENT_TYPE).iter().next_back().cloned(),
+            length: headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok()),
+            codings: Codings::of(headers),
+            range: Range::of(*status, headers),
+        }
+    }
+
+    fn rules(&self) -> &SiteRules {
+        self.policy.rules_for(self.target.host())
+    }
+
+    fn matters(&self, signal: Signal) -> bool {
+        self.rules().signals.matters(signal, self.policy.purposes)
+    }
+
+    pub fn is_encoded(&self) -> bool {
+        self.codings != Ok(Codings::default())
+    }
+
+    /// Whether there may be far more to read than was `held`.
+    pub fn may_inflate(&self, held: &[u8]) -> bool {
+        self.is_encoded() || Kind::sniff(held) == Kind::Media
+    }
+
+    pub fn plan(&self) -> Result<Plan, Sniff> {
+        match Kind::declared(self.content_type.as_ref()) {
+            _ if self.range == Range::Several => Err(Sniff(range::FIRST_HEAD)),
+            None if self.range != Range::Inside && self.codings.is_ok() => {
+                Err(Sniff(if self.is_encoded() { SNIFFED_ENCODED } else { Kind::SNIFFED }))
+            }
+            kind => Ok(self.plan_for(kind)),
+        }
+    }
+
+    /// The plan once the `front` of the body is known.
+    pub fn plan_from(&self, front: &[u8]) -> Plan {
+        let kind = match &self.codings {
+            _ if self.range == Range::Several => range::first_kind(front),
+            Ok(codings) => match codings.decode(front, Kind::SNIFFED).bytes {
+                // Only reading on shows what so much padding hides.
+                start if start.len() < Kind::SNIFFED && front.len() >= SNIFFED_ENCODED => Some(Kind::Html),
+                start => Some(Kind::sniff(&start)),
+            },
+            Err(_) => None,
+        };
+        self.plan_for(kind)
+    }
+
+    fn plan_for(&self, kind: Option<Kind>) -> Plan {
+        let in_part = || "the response is a range (206), so the rest could not be inspected".to_owned();
+        if kind == Some(Kind::Html) && self.range != Range::Whole {
+            let evidence = "the response is part of an HTML page (206), whose rest could hold a paywall or an opt-out; \
+                            ask without Range";
+            return Plan::Skip(Some(Mark::PartOfPage(evidence.to_owned())));
+        }
+        match (kind.map(|kind| (kind, self.most_held(kind))), &self.codings) {
+            (Some((_, None)), _) => Plan::Skip(None),
+            (_, Err(unknown)) => Plan::Skip(Some(Mark::Unread(unknown.to_string()))),
+            (Some((kind, Some(most))), _) if matches!(self.range, Range::Whole | Range::Front) => {
+                Plan::Read(kind, most)
+            }
+            _ => Plan::Skip(Some(Mark::Unread(in_part()))),
+        }
+    }
+
+    /// How much of such a body is held, if anything in it could matter.
+    fn most_held(&self, kind: Kind) -> Option<usize> {
+        let (access, limits) = (&self.rules().access, &self.policy.limits);
+        let declared = self.policy.registries.tdm_ai.is_some() && self.matters(Signal::TdmAi);
+        let in_files = [Signal::C2pa, Signal::Iptc, Signal::JpegTrust, Signal::Tdmrep];
+        match kind {
+            Kind::Html => Some(limits.page),
+            Kind::Text if declared || access.personal_data != Handling::Ignore => Some(limits.page),
+            Kind::Text if self.may_be_plain_block() => Some(LONGEST_PLAIN_BLOCK),
+            Kind::Media if declared || in_files.into_iter().any(|signal| self.matters(signal)) => Some(limits.file),
+            // Without a length, it may be a stream that never ends.
+            Kind::Other if declared && self.length.is_some() => Some(limits.file),
+            _ => None,
+        }
+    }
+
+    fn may_be_plain_block(&self) -> bool {
+        self.status == StatusCode::FORBIDDEN && self.length.is_none_or(|length| length <= LONGEST_PLAIN_BLOCK as u64)
+    }
+
+    /// Reads what was held of a body: all of it, unless it is more than `most` or was `interrupted`, and why.
+    pub fn read(&self, kind: Kind, most: usize, held: &[u8], interrupted: Option<String>) -> Shown {
+        let mut shown = Shown::unread(None);
+        let Ok(codings) = &self.codings else { return shown };
+        let decoded = codings.decode(held, most);
+        let stumbled = self.read_content(kind, &decoded.bytes, &mut shown);
+        let too_large = decoded.end == End::Limit || held.len() > most;
+        let short = match (interrupted, decoded.end) {
+            // Too long for a block, and nothing else was looked for.
+            _ if too_large && most == LONGEST_PLAIN_BLOCK => return shown,
+            _ if too_large => {
+                let setting = if most == self.policy.limits.page { "limits.page" } else { "limits.file" };
+                Some(Mark::Unreadable(format!("only the first {} of the body were inspected ({setting})", size(most))))
+            }
+            (Some(why), _) => Some(Mark::Unread(why)),
+            _ if self.range == Range::Front => {
+                Some(Mark::Unread("the response is only the front of a file (206)".into()))
+            }
+            (_, End::Damaged(cause)) => Some(Mark::Unread(format!("the compressed body is damaged: {cause}"))),
+            _ => {
+                let declarations = self.policy.registries.tdm_ai.as_ref().filter(|_| self.matters(Signal::TdmAi));
+                shown.marks.extend(declarations.and_then(|all| all.judge(&decoded.bytes)).map(Mark::OptOut));
+                stumbled.map(Mark::Unreadable)
+            }
+        };
+        shown.inspected = if short.is_some() { Inspected::Partial } else { Inspected::Full };
+        shown.marks.extend(short);
+        shown
+    }
+
+    /// Returns why the content could not be read to its end.
+    fn read_content(&self, declared: Kind, content: &[u8], shown: &mut Shown) -> Option<String> {
+        // A scraper saves the bytes, whatever their label.
+        let kind = match (declared, Kind::sniff(content)) {
+            (_, Kind::Media) => Kind::Media,
+            (Kind::Media, sniffed) => sniffed,
+            _ => declared,
+        };
+        let content_type = self.content_type.as_ref();
+        let stumbled = match kind {
+            Kind::Html => self.read_page(&Page::read(content, content_type), shown),
+            Kind::Text if self.may_be_plain_block() && content.len() <= LONGEST_PLAIN_BLOCK => {
+                shown.marks.extend(challenge::in_page(self.status, &Page::read(content, None)).map(Mark::Challenge));
+                None
+            }
+            Kind::Media => {
+                let embedded = embedded::in_file(content);
+                shown.marks.extend(embedded.reservations.into_iter().map(Mark::OptOut));
+                embedded.unread
+            }
+            Kind::Text | Kind::Other => None,
+        };
+        if matches!(kind, Kind::Html | Kind::Text) && self.rules().access.personal_data != Handling::Ignore {
+            let kinds = personal_data::kinds(&page::text(content, content_type));
+            shown.marks.extend((!kinds.is_empty()).then_some(Mark::PersonalData(kinds)));
+        }
+        stumbled
+    }
+
+    fn read_page(&self, page: &Page, shown: &mut Shown) -> Option<String> {
+        let Self { policy, target, status, .. } = self;
+        shown.marks.extend(challenge::in_page(*status, page).map(Mark::Challenge));
+        shown.marks.extend(signal::in_page(page, &policy.identity.name, target).into_iter().map(Mark::OptOut));
+        shown.marks.extend(paywall::in_page(page).map(|paywall| match paywall {
+            Paywall::Locked(evidence) => Mark::Paywall(evidence),
+            Paywall::Metered(evidence) => Mark::Metered(evidence),
+        }));
+        shown.licences = rsl::named_in_page(page, target);
+        page.unread.as_ref().map(ToString::to_string)
+    }
+}

@@ -1,0 +1,112 @@
+//! What responses have taught us, so that asking again costs a site nothing: which URLs were withheld, and
+//! which hosts have challenged us.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+
+use crate::policy::cool_down::CoolDown;
+use crate::policy::mark::Mark;
+use crate::policy::{Handling, Policy, Refusal};
+use crate::store::{Db, Store};
+use crate::target::{Host, Target};
+
+const MOST_HOSTS: u64 = 200_000;
+
+#[derive(Clone)]
+pub struct Verdicts {
+    store: Store,
+    /// Spares the store a look for each request. Changed only under the store's lock, so it is never behind it.
+    hosts: Cache<Box<str>, Known>,
+}
+
+#[derive(Clone)]
+struct Known {
+    has_verdicts: bool,
+    cool_down: Option<Arc<CoolDown>>,
+}
+
+impl Verdicts {
+    pub fn new(store: Store) -> Self {
+        Self { store, hosts: Cache::builder().max_capacity(MOST_HOSTS).eviction_policy(EvictionPolicy::lru()).build() }
+    }
+
+    /// Refuses a request for a host that is being left alone.
+    pub async fn check_cool_down(&self, policy: &Policy, host: &Host) -> Result<(), Refusal> {
+        let rules = policy.rules_for(host);
+        if !rules.intercept || rules.access.challenges != Handling::Enforce {
+            return Ok(());
+        }
+        self.known(host).await?.cool_down.map_or(Ok(()), |running| running.check(host.as_str(), Timestamp::now()))
+    }
+
+    pub async fn cool_down(&self, host: &Host, evidence: String) {
+        let changed = self.change(host, move |db, host| {
+            db.save_cool_down(host, &CoolDown::after(db.cool_down(host)?, evidence, Timestamp::now()))
+        });
+        if let Err(failure) = changed.await {
+            tracing::error!("{host} has challenged us, but cannot be left alone: {}", failure.evidence);
+        }
+    }
+
+    /// What `url` showed when it was last withheld, and when, unless that is longer ago than `ttl`.
+    pub async fn recall(
+        &self,
+        url: &Target,
+        token: &Arc<str>,
+        ttl: Duration,
+    ) -> Result<Option<(Timestamp, Vec<Mark>)>, Refusal> {
+        if !self.known(url.host()).await?.has_verdicts {
+            return Ok(None);
+        }
+        let (url, token) = (url.clone(), token.clone());
+        let verdict = self.store.call(move |db| db.verdict(&url, &token)).await?;
+        Ok(verdict.filter(|(seen, _)| Timestamp::now().duration_since(*seen).unsigned_abs() < ttl))
+    }
+
+    pub async fn remember(&self, url: &Target, token: &Arc<str>, marks: Vec<Mark>) {
+        let (key, token) = (url.clone(), token.clone());
+        let changed = self.change(url.host(), move |db, _| db.save_verdict(&key, &token, Timestamp::now(), &marks));
+        if let Err(failure) = changed.await {
+            tracing::warn!("the verdict on {} cannot be remembered: {}", url.masked(), failure.evidence);
+        }
+    }
+
+    /// Drops what is known of `host` and its subdomains, and counts it.
+    pub async fn forget(&self, host: &Host) -> Result<usize, Refusal> {
+        let (host, hosts) = (host.clone(), self.hosts.clone());
+        self.store.call(move |db| db.forget_verdicts(&host).inspect(|_| hosts.invalidate_all())).await
+    }
+
+    /// Drops the verdicts that no rule of `policy` would still use.
+    pub async fn sweep(&self, policy: &Policy) -> Result<(), Refusal> {
+        let ttl = policy.sites.iter().map(|(_, rules)| rules.robots.ttl).fold(policy.general.robots.ttl, Duration::max);
+        let oldest = Timestamp::now().checked_sub(ttl).unwrap_or(Timestamp::MIN);
+        self.store.call(move |db| db.drop_verdicts_before(oldest)).await
+    }
+
+    async fn known(&self, host: &Host) -> Result<Known, Refusal> {
+        match self.hosts.get(host.without_www()) {
+            Some(known) => Ok(known),
+            None => self.change(host, |_, _| Ok(())).await,
+        }
+    }
+
+    async fn change(
+        &self,
+        host: &Host,
+        change: impl FnOnce(&Db, &str) -> rusqlite::Result<()> + Send + 'static,
+    ) -> Result<Known, Refusal> {
+        let (host, hosts): (Box<str>, _) = (host.without_www().into(), self.hosts.clone());
+        let changed = self.store.call(move |db| {
+            change(db, &host)?;
+            let known = Known { has_verdicts: db.has_verdicts(&host)?, cool_down: db.cool_down(&host)?.map(Arc::new) };
+            hosts.insert(host, known.clone());
+            Ok(known)
+        });
+        changed.await
+    }
+}

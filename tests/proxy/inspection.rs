@@ -1,0 +1,159 @@
+//! Bodies are held, decoded and read within limits, and what was not read in full is never passed off as inspected.
+
+use std::io::Read;
+
+use flate2::Compression;
+use flate2::read::GzEncoder;
+use futures_util::future::join_all;
+use serde_json::json;
+
+use crate::support::media::{self, Image};
+use crate::support::{Ending, FAST, Gate, Got, Reply, Site};
+
+const NOAI: &str = "<meta name=robots content=noai>";
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    GzEncoder::new(bytes, Compression::fast()).read_to_end(&mut packed).unwrap();
+    packed
+}
+
+/// One uncompressed meta-block, and the empty last one (RFC 7932).
+fn brotli(bytes: &[u8]) -> Vec<u8> {
+    [&((bytes.len() as u32 - 1) << 4 | 1 << 20).to_le_bytes()[..3], bytes, &[3]].concat()
+}
+
+/// How far the body was inspected, and what was found.
+async fn inspection(gate: &Gate, got: &Got) -> serde_json::Value {
+    let record = gate.record(got).await;
+    json!([record["inspected"], record["findings"][0]["reason"]])
+}
+
+#[tokio::test]
+async fn every_coding_is_read_and_passed_on_as_it_came() {
+    let gate = Gate::start(FAST).await;
+    type Encode = fn(&[u8]) -> Vec<u8>;
+    let zstd: Encode = |bytes| zstd::encode_all(bytes, 1).unwrap();
+    let both: Encode = |bytes| brotli(&gzip(bytes));
+    for (coding, encode) in
+        [("gzip", gzip as Encode), ("deflate", media::zlib), ("br", brotli), ("zstd", zstd), ("gzip, br", both)]
+    {
+        for media_type in ["text/html", "application/octet-stream"] {
+            let reply =
+                |html: &str| Reply::typed(media_type, encode(html.as_bytes())).header("Content-Encoding", coding);
+            let site = Site::http().with("/no", reply(NOAI)).with("/yes", reply("<p>Free"));
+            assert_eq!(gate.get(&site.url("/no")).await.status, 451, "{coding}");
+            let got = gate.get(&site.url("/yes")).await;
+            assert_eq!((got.header("content-encoding"), &got.body), (Some(coding), &encode(b"<p>Free")));
+            assert_eq!(inspection(&gate, &got).await, json!(["full", null]));
+        }
+    }
+}
+
+#[tokio::test]
+async fn accept_encoding_is_narrowed_to_what_can_be_read() {
+    let (gate, site) = (Gate::start(FAST).await, Site::http());
+    for (offered, sent) in
+        [("gzip,br;q=0.5", "gzip,br;q=0.5"), ("dcb, gzip, *, zstd", "gzip, zstd"), ("lzma", "identity")]
+    {
+        gate.scraper().header("Accept-Encoding", offered).get(&site.url("/")).await;
+        assert_eq!(site.pages().last().unwrap().header("accept-encoding"), Some(sent));
+    }
+}
+
+#[tokio::test]
+async fn a_tag_counts_in_any_charset_and_anywhere_in_the_page() {
+    let utf16: Vec<u8> = format!("\u{feff}{NOAI}").encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let late = format!("<body>{}{NOAI}", "<p>Words and more words.".repeat(40_000));
+    let site = Site::http()
+        .with("/utf16", Reply::typed("text/html", utf16))
+        .with("/sjis", Reply::typed("text/html; charset=shift_jis", [b"<p>\x83\x5c", NOAI.as_bytes()].concat()))
+        .with("/late", Reply::html(&late))
+        .with("/untyped", Reply::status(200).body(NOAI));
+    let gate = Gate::start(FAST).await;
+    for path in ["/utf16", "/sjis", "/late", "/untyped"] {
+        assert_eq!(gate.get(&site.url(path)).await.status, 451, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn what_cannot_be_read_in_full_is_recorded_or_refused_as_uninspected() {
+    let long = format!("<p>{}", "x".repeat(300_000));
+    let gzipped = |bytes| Reply::typed("text/html", bytes).header("Content-Encoding", "gzip");
+    let png = Image::Png.plain();
+    let cases = [
+        ("/long", Reply::html(&long), long.clone().into_bytes(), "partial"),
+        ("/inflates", gzipped(gzip(long.as_bytes())), gzip(long.as_bytes()), "partial"),
+        ("/damaged", gzipped(gzip(b"<p>Free")[..15].into()), gzip(b"<p>Free")[..15].into(), "partial"),
+        ("/unknown", Reply::html("??").header("Content-Encoding", "lzma"), "??".into(), "none"),
+        (
+            "/range",
+            Reply::typed("image/png", &png[9..]).with_status(206).header("Content-Range", "bytes 9-20/99"),
+            png[9..].into(),
+            "none",
+        ),
+    ];
+    let site = cases.iter().fold(Site::http(), |site, (path, reply, ..)| site.with(path, reply.clone()));
+    let recording = Gate::start(&format!("{FAST}limits: {{page: 64KiB}}")).await;
+    let refusing = Gate::start(&format!("{FAST}limits: {{page: 64KiB}}\naccess: {{uninspected: refuse}}")).await;
+    for (path, _, body, inspected) in cases {
+        let got = recording.get(&site.url(path)).await;
+        assert!(got.body == body && got.whole, "{path}");
+        assert_eq!(inspection(&recording, &got).await, json!([inspected, "uninspected"]), "{path}");
+        assert_eq!(refusing.get(&site.url(path)).await.outcome(), (403, "uninspected"), "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_tag_within_the_limit_withholds_a_page_that_is_past_it() {
+    let site = Site::http().with("/", Reply::html(&format!("{NOAI}{}", "x".repeat(300_000))));
+    let gate = Gate::start(&format!("{FAST}limits: {{page: 64KiB}}")).await;
+    assert_eq!(gate.get(&site.url("/")).await.status, 451);
+}
+
+#[tokio::test]
+async fn part_of_a_page_is_always_withheld_but_a_range_that_is_the_whole_page_is_inspected() {
+    let part = |range: &str| Reply::html("<p>Free").with_status(206).header("Content-Range", range);
+    let several = "--b\r\nContent-Type: text/html\r\nContent-Range: bytes 0-1/9\r\n\r\n<p\r\n--b--\r\n";
+    let site = Site::http()
+        .with("/front", part("bytes 0-6/99"))
+        .with("/rest", part("bytes 92-98/99"))
+        .with("/several", Reply::typed("multipart/byteranges; boundary=b", several).with_status(206))
+        .with("/whole", part("bytes 0-6/7"))
+        .with("/video", Reply::typed("video/mp4", "frames").with_status(206).header("Content-Range", "bytes 5-10/99"));
+    let gate = Gate::start(&format!("{FAST}access: {{uninspected: allow}}")).await;
+    for path in ["/front", "/rest", "/several"] {
+        assert_eq!(gate.get(&site.url(path)).await.outcome(), (403, "uninspected"), "{path}");
+    }
+    let whole = gate.get(&site.url("/whole")).await;
+    assert_eq!((whole.status, inspection(&gate, &whole).await), (206, json!(["full", null])));
+    assert_eq!(gate.get(&site.url("/video")).await.text(), "frames");
+}
+
+#[tokio::test]
+async fn a_page_that_is_cut_off_or_stalls_is_judged_as_far_as_it_came() {
+    let unfinished = |html: &str| {
+        Reply::raw(format!("HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Length: 999\r\n\r\n{html}"))
+    };
+    let site = Site::http()
+        .with("/cut", unfinished("<p>Free"))
+        .with("/cut-noai", unfinished(NOAI))
+        .with("/stalls", unfinished("<p>Free").then(Ending::Hang));
+    let gate = Gate::start(&format!("{FAST}limits: {{hold: 1s}}")).await;
+    let cut = gate.get(&site.url("/cut")).await;
+    assert_eq!((cut.text().as_str(), cut.whole), ("<p>Free", false));
+    assert_eq!(inspection(&gate, &cut).await, json!(["partial", "uninspected"]));
+    assert_eq!(gate.get(&site.url("/cut-noai")).await.status, 451);
+
+    assert_eq!(gate.scraper().begin("GET", &site.url("/stalls"), "").await.unwrap().status(), 200);
+    let record = gate.query_where(|record| record["url"] == site.url("/stalls")).await;
+    assert!(record["findings"][0]["evidence"].as_str().unwrap().contains("limits.hold"));
+}
+
+#[tokio::test]
+async fn bodies_wait_for_room_rather_than_pass_uninspected() {
+    let site = Site::http().with("*", Reply::html(&format!("{}{NOAI}", "<p>Words".repeat(30_000))));
+    let gate = Gate::start(&format!("{FAST}limits: {{page: 256KiB, file: 256KiB, held: 256KiB}}")).await;
+    let all = join_all((0..8).map(async |n| gate.get(&site.url(&format!("/{n}"))).await.status)).await;
+    assert_eq!(all, [451; 8]);
+}
