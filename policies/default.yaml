@@ -39,11 +39,17 @@ access:                             # each is refuse, record or allow
   websockets: refuse
   cookies: pass                     # or strip
 
-pace:
-  interval: 1s
+pace:                               # docs/pacing.md
+  by: host                          # or domain, or address
+  interval: 1s                      # or a random range: 2s..7s
   concurrency: 2
   domain_ceiling: 10/s
   max_wait: 150s
+  subresources: 0                   # for browsers; needs because
+  # auto_throttle: {factor: 5, max: 30s}
+  # pause: {every: 10, for: 5s}
+  # daily: {page_loads: 200000, share: 1%}
+  # hours: {between: "22:00-06:00", zone: Europe/London}
 
 # block:
 #   - {match: [example.com, example.net/private/], reason: Terms forbid scraping, by: legal@acme.example}

@@ -5,17 +5,29 @@ use std::time::SystemTime;
 
 use tokio::time::Instant;
 
-use crate::policy::pace::Moment;
+use crate::policy::pace::{Moment, Now};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     started: Instant,
     started_at: Moment,
+    wall: fn(&Self) -> Moment,
 }
 
 impl Clock {
     pub fn start() -> Self {
-        Self { started: Instant::now(), started_at: wall() }
+        Self { started: Instant::now(), started_at: wall(), wall: |_| wall() }
+    }
+
+    /// A clock whose date is simulated too.
+    #[cfg(test)]
+    pub fn simulated(started_at: Moment) -> Self {
+        Self { started: Instant::now(), started_at, wall: Self::now }
+    }
+
+    /// The steady time together with the system's.
+    pub fn read(&self) -> Now {
+        Now { steady: self.now(), wall: (self.wall)(self) }
     }
 
     pub fn now(&self) -> Moment {

@@ -28,6 +28,7 @@ mod access; // paywalls, log-ins, challenges, personal data
 mod media; // from the bytes of an image, PDF or EPUB to its metadata
 mod page; // from body bytes to facts
 mod robots; // RFC 9309
+mod hours; // a stretch of each day
 mod purpose; // what a crawl is for
 mod target; // the URL, parsed once
 mod text; // outside text made fit to quote

@@ -102,7 +102,8 @@ fn describe(checked: &Checked) -> String {
     let seconds = |seconds| span(Duration::try_from_secs_f64(seconds).unwrap_or_default());
     let pace = checked.pace.as_ref().map(|pace| {
         let asked = pace.crawl_delay.map(|delay| format!(" (Crawl-delay {})", seconds(delay))).unwrap_or_default();
-        format!("one page in {}{asked}, {} at once", seconds(pace.gap), pace.concurrency)
+        let limits: String = pace.limits.iter().map(|limit| format!("; {limit}")).collect();
+        format!("one page in {}{asked}, {} at once{limits}", seconds(pace.gap), pace.concurrency)
     });
     let response = checked.response.as_ref().map(|response| {
         let read = match response.inspected {

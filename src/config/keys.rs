@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::content::{AccessKeys, RegistryKeys, SignalKeys};
-use super::values::{Cidr, Email, Note, Place, Prose, Rate, Site, Size, Span, Token, Version, WebAddress};
+use super::pace::PaceKeys;
+use super::values::{Cidr, Email, Note, Place, Prose, Site, Size, Span, Token, Version, WebAddress};
 use crate::policy::Handling;
 use crate::policy::robots::Unreachable;
 use crate::purpose::Purpose;
@@ -95,19 +95,6 @@ pub struct RobotsKeys {
     pub unreachable: Option<Unreachable>,
     /// Your grounds for loosening any of this. Goes into the record of every request.
     pub because: Option<Prose>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "keys and values, such as `interval: 2s`")]
-pub struct PaceKeys {
-    /// The least time between two requests to a host. Under 1s only in a `sites` entry.
-    pub interval: Option<Span>,
-    /// The most requests open at once to a host.
-    pub concurrency: Option<NonZeroU32>,
-    /// The highest rate for all of a domain's hosts together.
-    pub domain_ceiling: Option<Rate>,
-    /// A request that would wait longer is refused.
-    pub max_wait: Option<Span>,
 }
 
 #[derive(Deserialize, JsonSchema)]

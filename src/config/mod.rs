@@ -6,6 +6,7 @@ mod files;
 mod identity;
 mod keys;
 mod mistake;
+mod pace;
 mod sites;
 #[cfg(test)]
 mod tests;

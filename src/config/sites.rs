@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Mistake;
-use super::keys::{PaceKeys, PolicyKeys, RobotsKeys, SiteKeys};
+use super::keys::{PolicyKeys, RobotsKeys, SiteKeys};
+use super::pace::lay as lay_pace;
 use super::values::{Prose, Site};
 use crate::policy::{Handling, HostMap, SiteRules, pace, robots};
 
@@ -19,8 +20,10 @@ pub fn general(keys: &PolicyKeys) -> Result<SiteRules, Mistake> {
     ] {
         justify(&mut rules, "", laid, place, because.as_ref())?;
     }
-    lay_pace(pace, &mut rules.pace);
-    if rules.pace.interval < pace::FLOOR {
+    lay_pace(pace, "", &mut rules.pace)?;
+    let loosened = (rules.pace.subresources > 0).then_some("pace.subresources");
+    justify(&mut rules, "", Laid { loosened, first_set: None }, "pace", pace.because.as_ref())?;
+    if rules.pace.interval.least < pace::FLOOR {
         let problem = "under 1s is accepted only in a `sites` entry, with `because` to say who agreed to it";
         return Err(Mistake::at("pace.interval", problem));
     }
@@ -70,7 +73,7 @@ fn exception(entry: &SiteKeys, key: &str, general: &SiteRules) -> Result<SiteRul
         lay_robots(&entry.robots, &mut rules.robots),
         entry.signals.lay(&mut rules.signals),
         entry.access.lay(&mut rules.access, PartialOrd::lt),
-        lay_pace(&entry.pace, &mut rules.pace),
+        lay_pace(&entry.pace, &format!("{key}."), &mut rules.pace)?,
     ];
     if !rules.intercept
         && let Some(unused) = laid.iter().find_map(|laid| laid.first_set)
@@ -78,11 +81,12 @@ fn exception(entry: &SiteKeys, key: &str, general: &SiteRules) -> Result<SiteRul
         let problem = "has no effect with `intercept: false`, which relays traffic unread; remove one of the two";
         return Err(Mistake::at(format!("{key}.{unused}"), problem));
     }
-    if rules.pace.interval < pace::FLOOR && entry.pace.domain_ceiling.is_none() {
+    if rules.pace.interval.least < pace::FLOOR && entry.pace.domain_ceiling.is_none() {
         rules.pace.domain_gap = None;
     }
     let loosened = laid.iter().find_map(|laid| laid.loosened).or((!rules.intercept).then_some("intercept"));
-    let because = [&entry.because, &entry.robots.because, &entry.signals.because, &entry.access.because];
+    let because =
+        [&entry.because, &entry.robots.because, &entry.signals.because, &entry.access.because, &entry.pace.because];
     let because: Vec<_> = because.into_iter().flatten().map(|Prose(grounds)| grounds.as_str()).collect();
     let because = (!because.is_empty()).then(|| Prose(because.join("; ")));
     justify(&mut rules, &format!("{key}."), Laid { loosened, first_set: None }, "this entry", because.as_ref())?;
@@ -120,7 +124,7 @@ pub struct Laid {
 }
 
 impl Laid {
-    pub fn set<T: Copy>(&mut self, key: &'static str, setting: &mut T, value: Option<T>, looser: fn(&T, &T) -> bool) {
+    pub fn set<T>(&mut self, key: &'static str, setting: &mut T, value: Option<T>, looser: fn(&T, &T) -> bool) {
         let Some(value) = value else { return };
         self.first_set.get_or_insert(key);
         if looser(&value, setting) {
@@ -136,14 +140,5 @@ fn lay_robots(keys: &RobotsKeys, settings: &mut robots::Settings) -> Laid {
     laid.set("robots.crawl_delay", &mut settings.crawl_delay, keys.crawl_delay, PartialOrd::lt);
     laid.set("robots.ttl", &mut settings.ttl, keys.ttl.map(|ttl| ttl.0), Duration::gt);
     laid.set("robots.unreachable", &mut settings.unreachable, keys.unreachable, PartialOrd::lt);
-    laid
-}
-
-fn lay_pace(keys: &PaceKeys, settings: &mut pace::Settings) -> Laid {
-    let mut laid = Laid::default();
-    laid.set("pace.interval", &mut settings.interval, keys.interval.map(|interval| interval.0), Duration::lt);
-    laid.set("pace.concurrency", &mut settings.concurrency, keys.concurrency.map(u32::from), u32::gt);
-    laid.set("pace.domain_ceiling", &mut settings.domain_gap, keys.domain_ceiling.map(|rate| Some(rate.0)), Option::lt);
-    laid.set("pace.max_wait", &mut settings.max_wait, keys.max_wait.map(|wait| wait.0), |_, _| false);
     laid
 }

@@ -84,10 +84,13 @@ fn the_most_specific_entry_is_laid_over_the_general_rules() {
     );
     let rules = |host: &str| policy.rules_for(&host.parse().unwrap());
     let (slow, fast) = (rules("www.a.test"), rules("v2.api.a.test"));
-    assert_eq!((slow.pace.interval.as_secs(), slow.pace.concurrency, slow.because.as_deref()), (9, 1, Some("General")));
-    assert_eq!((fast.pace.interval.as_millis(), fast.because.as_deref()), (100, Some("General; Agreed")));
+    assert_eq!(
+        (slow.pace.interval.least.as_secs(), slow.pace.concurrency, slow.because.as_deref()),
+        (9, 1, Some("General"))
+    );
+    assert_eq!((fast.pace.interval.least.as_millis(), fast.because.as_deref()), (100, Some("General; Agreed")));
     assert_eq!((fast.robots.crawl_delay, fast.pace.domain_gap), (Handling::Record, None));
-    assert_eq!(rules("nota.test").pace.interval.as_secs(), 3);
+    assert_eq!(rules("nota.test").pace.interval.least.as_secs(), 3);
 }
 
 #[test]

@@ -7,9 +7,12 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use jiff::tz::TimeZone;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 
+use crate::hours::{DAY, Window};
+use crate::policy::pace::Interval;
 use crate::target::{Host, Pattern, Target};
 
 /// A value that is written as one piece of text. The error says what would be right.
@@ -107,6 +110,71 @@ impl Scalar for Rate {
             per.0.checked_div(count.trim().parse().ok()?)
         });
         gap.filter(|gap| !gap.is_zero()).map(Self).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+scalars!(Gaps, Factor, Percent, Between, Zone);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Gaps(pub Interval);
+
+impl Scalar for Gaps {
+    const EXPECTED: &str = "a length of time with its unit, such as 2s, or a rising range, such as 2s..7s";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let (least, most) = text.split_once("..").unwrap_or((text, text));
+        match (Span::parse(least.trim()), Span::parse(most.trim())) {
+            (Ok(Span(least)), Ok(Span(most))) if least <= most => Ok(Self(Interval { least, most })),
+            _ => Err(Self::not_this(text)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Factor(pub f64);
+
+impl Scalar for Factor {
+    const EXPECTED: &str = "a number above zero, such as 5 or 1.5";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let factor = text.parse::<f64>().ok().filter(|factor| factor.is_finite() && *factor > 0.0);
+        factor.map(Self).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Percent(pub f64);
+
+impl Scalar for Percent {
+    const EXPECTED: &str = "a share above 0% and up to 100%, such as 1% or 0.5%";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let number = text.strip_suffix('%').and_then(|number| Factor::parse(number.trim()).ok());
+        number.filter(|number| number.0 <= 100.0).map(|number| Self(number.0)).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Between(pub Window);
+
+impl Scalar for Between {
+    const EXPECTED: &str = "two different times of day, such as 22:00-06:00";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        // 09:00-09:00 could mean always or never.
+        let window = Window::parse(text).filter(|window| window.length() < DAY || text == "00:00-24:00");
+        window.map(Self).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Zone(pub TimeZone);
+
+impl Scalar for Zone {
+    const EXPECTED: &str = "the IANA name of a time zone, such as Europe/London or UTC";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        TimeZone::get(text).ok().filter(|zone| !zone.is_unknown()).map(Self).ok_or_else(|| Self::not_this(text))
     }
 }
 

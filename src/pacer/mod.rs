@@ -1,11 +1,15 @@
 //! The queues in which requests wait for their host's pace. [`crate::policy::pace`] decides; this waits.
 
+mod address;
 mod ceiling;
+mod lane;
 mod permit;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -15,14 +19,13 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use self::ceiling::Ceiling;
-use self::permit::Lane;
+use self::lane::Lane;
 pub use self::permit::Permit;
-use crate::clock::{self, Clock};
-use crate::policy::pace::{Cause, Forecast, Kind, Limits, Moment, Queue, Settings, Step, Ticket};
+use crate::clock::Clock;
+use crate::policy::pace::{By, Claim, Kind, Moment, Step, Ticket};
 use crate::policy::{Reason, Refusal};
 use crate::store::Store;
 use crate::target::Host;
-use crate::text::span;
 
 /// A host that nobody has asked for this long is dropped from memory. Its deadlines stay in the store.
 const IDLE: Duration = Duration::from_secs(30);
@@ -32,43 +35,55 @@ pub struct Pacer {
     store: Store,
     stopping: CancellationToken,
     lanes: Mutex<HashMap<Arc<str>, Arc<Lane>>>,
+    /// By host, where the pace is by address.
+    addresses: Mutex<HashMap<Box<str>, Arc<str>>>,
     ceilings: Mutex<Ceilings>,
     tickets: AtomicU64,
+    /// Gives a new lane its seed: a random one, but the same again if it is dropped before it is stored.
+    seeds: RandomState,
 }
 
 /// By domain and gap, with the time of last use.
 type Ceilings = HashMap<(String, Duration), (Arc<Ceiling>, Moment)>;
-
-/// A request's claim on its host's time.
-#[derive(Clone, Copy)]
-pub struct Claim {
-    pub ticket: Ticket,
-    pub settings: Settings,
-    pub crawl_delay: Duration,
-}
 
 /// Gives up its place in the queue when dropped, as when the client leaves.
 struct Place<'a>(&'a Lane, Ticket);
 
 impl Pacer {
     pub fn new(clock: Clock, store: Store, stopping: CancellationToken) -> Self {
-        Self { clock, store, stopping, lanes: Mutex::default(), ceilings: Mutex::default(), tickets: AtomicU64::new(0) }
+        Self {
+            clock,
+            store,
+            stopping,
+            lanes: Mutex::default(),
+            addresses: Mutex::default(),
+            ceilings: Mutex::default(),
+            tickets: AtomicU64::new(0),
+            seeds: RandomState::new(),
+        }
     }
 
     pub fn ticket(&self, kind: Kind) -> Ticket {
         Ticket { kind, number: self.tickets.fetch_add(1, Ordering::Relaxed) }
     }
 
-    /// Waits for the request's turn. `holding` is told if that will take a while, and why.
+    /// Waits for the request's turn. `holding` is told if that will take a while, and why. `look_up` finds
+    /// the host's address, and is run only if the pace is by address.
     pub async fn permit(
         &self,
         host: &Host,
         claim: &Claim,
+        look_up: impl Future<Output = Result<IpAddr, Refusal>>,
         holding: impl FnOnce(Duration, &dyn Fn() -> String),
     ) -> Result<Permit, Refusal> {
         let deadline = self.clock.now() + claim.settings.max_wait;
         let admitted = async {
-            let mut permit = self.take_turn(self.lane(host).await?, claim, deadline, holding).await?;
+            let lane = match claim.settings.by {
+                By::Host => self.lane(host.without_www()).await?,
+                By::Domain => self.lane(host.domain()).await?,
+                By::Address => self.lane(&self.address(host, look_up).await?).await?,
+            };
+            let mut permit = self.take_turn(lane, claim, deadline, holding).await?;
             permit.ceiling = claim.settings.domain_gap.and_then(|gap| self.ceiling(host, gap));
             if let Some(ceiling) = &permit.ceiling {
                 let patience = deadline.saturating_sub(self.clock.now());
@@ -92,26 +107,24 @@ impl Pacer {
         deadline: Moment,
         holding: impl FnOnce(Duration, &dyn Fn() -> String),
     ) -> Result<Permit, Refusal> {
-        let Claim { ticket, settings, crawl_delay } = *claim;
-        let limits = Limits { interval: settings.interval, crawl_delay, concurrency: settings.concurrency };
         let (woken, mut holding) = (Arc::new(Notify::new()), Some(holding));
-        lane.queue.lock().join(ticket, woken.clone());
-        let place = Place(&lane, ticket);
+        lane.with(|_, queue, _| queue.join(claim.ticket, woken.clone()));
+        let place = Place(&lane, claim.ticket);
         loop {
-            let now = self.clock.now();
-            let (wake_at, forecast) = {
-                let mut queue = lane.queue.lock();
-                match queue.poll(ticket, &limits, now) {
-                    Step::Go => break,
-                    Step::Until(due) => (due, queue.forecast(ticket, &limits, now)),
-                    Step::Blocked => (deadline, queue.forecast(ticket, &limits, now)),
-                }
-            };
+            let waiting = lane.with(|state, queue, now| {
+                let wake_at = match queue.poll(state, claim, now) {
+                    Step::Go => return None,
+                    Step::Until(due) => due,
+                    Step::Blocked => deadline,
+                };
+                Some((now.steady, wake_at, queue.forecast(state, claim, now)))
+            });
+            let Some((now, wake_at, forecast)) = waiting else { break };
             if now.saturating_add(forecast.wait) >= deadline {
-                return Err(too_long(&lane.host, &forecast, &limits, settings.max_wait));
+                return Err(forecast.refusal(&lane.key, claim));
             }
             if let Some(holding) = holding.take() {
-                holding(forecast.wait, &|| explain(&lane.host, &forecast, &limits).0);
+                holding(forecast.wait, &|| forecast.why(&lane.key, claim));
             }
             tokio::select! {
                 () = woken.notified() => {}
@@ -119,19 +132,15 @@ impl Pacer {
             }
         }
         drop(place);
-        // Until it is dispatched, a request has at most knocked. That is spaced like a site file.
-        Ok(Permit { lane, ceiling: None, ticket, keeps_gap: !limits.gap().is_zero(), uncounted: Some(Kind::SiteFile) })
+        Ok(Permit::new(lane, claim))
     }
 
-    async fn lane(&self, host: &Host) -> Result<Arc<Lane>, Refusal> {
-        if let Some(lane) = self.lanes.lock().get(host.without_www()) {
+    async fn lane(&self, key: &str) -> Result<Arc<Lane>, Refusal> {
+        if let Some(lane) = self.lanes.lock().get(key) {
             return Ok(lane.clone());
         }
-        let (host, key): (Arc<str>, _) = (host.without_www().into(), host.clone());
-        let stored = self.store.call(move |db| db.pace(key.without_www())).await?;
-        let queue = Mutex::new(Queue::new(stored.on_clock(clock::wall(), self.clock.now())));
-        let lane = Lane { host: host.clone(), queue, clock: self.clock, store: self.store.clone() };
-        Ok(self.lanes.lock().entry(host).or_insert_with(|| lane.into()).clone())
+        let lane = Lane::load(key.into(), self.seeds.hash_one(key), self.clock, self.store.clone()).await?;
+        Ok(self.lanes.lock().entry(lane.key.clone()).or_insert_with(|| lane.into()).clone())
     }
 
     fn ceiling(&self, host: &Host, gap: Duration) -> Option<Arc<Ceiling>> {
@@ -148,7 +157,10 @@ impl Pacer {
     /// Forgets what nobody holds and no deadline depends on.
     pub fn sweep(&self) {
         let long_ago = self.clock.now().saturating_sub(IDLE);
-        self.lanes.lock().retain(|_, lane| Arc::strong_count(lane) > 1 || lane.queue.lock().used_since(long_ago));
+        let mut lanes = self.lanes.lock();
+        lanes.retain(|_, lane| Arc::strong_count(lane) > 1 || lane.with(|state, _, _| state.is_active_since(long_ago)));
+        self.addresses.lock().retain(|_, address| lanes.contains_key(address));
+        drop(lanes);
         self.ceilings.lock().retain(|(_, gap), (ceiling, used)| {
             if Arc::strong_count(ceiling) > 1 {
                 *used = long_ago + IDLE;
@@ -160,30 +172,6 @@ impl Pacer {
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.0.change(|queue| queue.leave(self.1));
+        self.0.change(|_, queue, _| queue.leave(self.1));
     }
-}
-
-/// Why a request waits, and the setting that governs that.
-fn explain(host: &str, forecast: &Forecast, limits: &Limits) -> (String, &'static str) {
-    let (why, setting) = match forecast.cause {
-        Cause::Interval => {
-            (format!("{host} is asked once in {}", span(limits.interval)), "pace.max_wait, pace.interval")
-        }
-        Cause::CrawlDelay => {
-            let why = format!("robots.txt calls for a Crawl-delay of {} on {host}", span(limits.crawl_delay));
-            (why, "pace.max_wait, robots.crawl_delay")
-        }
-        Cause::Paused => (format!("{host} asked for a pause with Retry-After"), "pace.max_wait"),
-        Cause::Concurrency => {
-            (format!("{host} has {} requests open already", limits.concurrency), "pace.max_wait, pace.concurrency")
-        }
-    };
-    (if forecast.ahead == 0 { why } else { format!("{why}, with {} ahead in the queue", forecast.ahead) }, setting)
-}
-
-fn too_long(host: &str, forecast: &Forecast, limits: &Limits, max_wait: Duration) -> Refusal {
-    let (why, setting) = explain(host, forecast, limits);
-    let evidence = format!("{why}, so the wait would pass {}", span(max_wait));
-    Refusal::new(Reason::Pace, evidence).setting(setting).retry_after(forecast.wait.max(Duration::from_secs(1)))
 }

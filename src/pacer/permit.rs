@@ -1,94 +1,86 @@
-//! The right to send one request, and the host's queue that it came from.
+//! The right to send one request.
 
 use std::sync::Arc;
-use std::time::Duration;
-
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use super::ceiling::Ceiling;
-use crate::clock::{self, Clock};
+use super::lane::Lane;
 use crate::policy::Refusal;
-use crate::policy::pace::{Kind, Queue, Ticket};
-use crate::store::Store;
-
-/// The time of a send is stored before the send, so it is stored as this much later.
-const STORED_AHEAD: Duration = Duration::from_millis(100);
-
-/// One host's queue, shared by its waiters and its permits.
-pub struct Lane {
-    pub host: Arc<str>,
-    pub queue: Mutex<Queue<Arc<Notify>>>,
-    pub clock: Clock,
-    pub store: Store,
-}
-
-impl Lane {
-    /// Every change may be the one that the first in line is waiting for.
-    pub fn change<T>(&self, change: impl FnOnce(&mut Queue<Arc<Notify>>) -> T) -> T {
-        let mut queue = self.queue.lock();
-        let result = change(&mut queue);
-        if let Some(first) = queue.first() {
-            first.notify_one();
-        }
-        result
-    }
-
-    async fn save(self: &Arc<Self>) -> Result<(), Refusal> {
-        let lane = self.clone();
-        // The history is read under the database's lock, so that an older one never overwrites a newer.
-        let saved = self.store.call(move |db| {
-            let soon = lane.clock.now() + STORED_AHEAD;
-            let history = lane.queue.lock().history(soon);
-            db.save_pace(&lane.host, history.on_clock(soon, clock::wall() + STORED_AHEAD))
-        });
-        saved.await
-    }
-}
+use crate::policy::pace::{Claim, Feedback, Sent};
 
 /// The only way to reach an origin. It counts against the host's concurrency until it is dropped.
 pub struct Permit {
-    pub(super) lane: Arc<Lane>,
+    lane: Arc<Lane>,
     pub(super) ceiling: Option<Arc<Ceiling>>,
-    pub(super) ticket: Ticket,
-    pub(super) keeps_gap: bool,
-    /// What the request counts as if it ends now, unless it has been counted.
-    pub(super) uncounted: Option<Kind>,
+    claim: Box<Claim>,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Connecting,
+    /// The request may reach the site at any moment.
+    Dispatched,
+    /// The pace knows of the request, or of the attempt to connect.
+    Counted(Sent),
+    Withdrawn,
 }
 
 impl Permit {
-    /// The last step before the send, with the connection made. False if the site has asked for a
-    /// pause since the permit was given.
-    pub async fn confirm(&self) -> Result<bool, Refusal> {
-        let remember = || async { if self.keeps_gap { self.lane.save().await } else { Ok(()) } };
+    pub(super) fn new(lane: Arc<Lane>, claim: &Claim) -> Self {
+        Self { lane, ceiling: None, claim: claim.clone().into(), stage: Stage::Connecting }
+    }
+
+    /// The last step before the send, with the connection made. False if the request has to queue
+    /// again, as when the site has asked for a pause since the permit was given.
+    pub async fn confirm(&mut self) -> Result<bool, Refusal> {
+        let Self { lane, claim, .. } = &*self;
+        let has_turn = lane.with(|_, queue, _| queue.has_turn(claim.ticket));
+        let remember = || async { if has_turn { lane.save().await } else { Ok(()) } };
         match &self.ceiling {
             Some(ceiling) => ceiling.sending.pass(remember).await?,
             None => remember().await?,
         }
-        Ok(!self.lane.queue.lock().is_paused(self.lane.clock.now()))
+        let stands = lane.with(|state, queue, now| queue.confirm(state, claim, now));
+        if !stands {
+            self.stage = Stage::Withdrawn;
+        }
+        Ok(stands)
     }
 
     /// From here on the request may reach the site at any moment.
     pub fn dispatched(&mut self) {
-        self.uncounted = Some(self.ticket.kind);
+        self.stage = Stage::Dispatched;
     }
 
-    /// The head has been written: the gap to the next request starts now.
+    /// The head has been written, or never will be: the gap to the next request starts now.
     pub fn sent(&mut self) {
-        if let Some(kind) = self.uncounted.take() {
-            self.lane.change(|queue| queue.sent(self.ticket, kind, self.lane.clock.now()));
-        }
+        self.stage = self.lane.change(|state, queue, now| {
+            let stage = match self.stage {
+                Stage::Counted(_) => return self.stage,
+                Stage::Connecting => Stage::Counted(state.knocked(now.steady)),
+                Stage::Dispatched => Stage::Counted(state.sent(&self.claim, now)),
+                Stage::Withdrawn => Stage::Withdrawn,
+            };
+            queue.end_turn(self.claim.ticket);
+            stage
+        });
     }
 
-    /// The site asked to be left alone. That binds every client, and the next process.
-    pub async fn pause(&self, length: Duration) {
-        {
-            let mut queue = self.lane.queue.lock();
-            queue.pause(length, self.lane.clock.now());
-            queue.waiters().for_each(|waiter| waiter.notify_one());
-        }
-        if let Err(failure) = self.lane.save().await {
-            tracing::warn!("the pause of {} will not outlive a restart: {}", self.lane.host, failure.evidence);
+    /// How the site answered. That binds every client, and the next process.
+    pub async fn heard(&mut self, feedback: Feedback) {
+        self.sent();
+        let Stage::Counted(sent) = self.stage else { return };
+        let changed = self.lane.change(|state, queue, now| {
+            if feedback.asks_for_pause() {
+                // Whoever would now wait too long is refused at once.
+                queue.waiters().for_each(|waiter| waiter.notify_one());
+            }
+            let before = *state;
+            state.heard(&self.claim, sent, feedback, now.steady);
+            *state != before
+        });
+        if changed && let Err(failure) = self.lane.save().await {
+            tracing::warn!("the pace of {} will not outlive a restart: {}", self.lane.key, failure.evidence);
         }
     }
 }
@@ -96,6 +88,6 @@ impl Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         self.sent();
-        self.lane.change(Queue::finished);
+        self.lane.change(|_, queue, _| queue.finished());
     }
 }

@@ -1,7 +1,5 @@
 //! What a proxy has to change in the headers that it passes on (RFC 9110, section 7.6).
 
-use std::time::{Duration, SystemTime};
-
 use http::header::{self, HeaderName};
 use http::{HeaderMap, HeaderValue, Version};
 
@@ -119,38 +117,4 @@ pub fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str>
 /// A header's value as text. Bytes that are not UTF-8 are replaced.
 pub fn text(headers: &HeaderMap, name: HeaderName) -> Option<String> {
     headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
-}
-
-/// How long `Retry-After` asks for. A date is measured from the response's own `Date`, so that the
-/// site's clock need not agree with ours.
-pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
-    let value = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
-    if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Some(Duration::from_secs(value.parse().unwrap_or(u64::MAX)));
-    }
-    let sent = text(headers, header::DATE).and_then(|date| httpdate::parse_http_date(&date).ok());
-    httpdate::parse_http_date(value).ok()?.duration_since(sent.unwrap_or(now)).ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retry_after_is_read_in_both_forms() {
-        for (value, seconds) in [
-            ("3", Some(3)),
-            ("99999999999999999999999", Some(u64::MAX)),
-            ("Fri, 01 Jan 2027 09:00:30 GMT", Some(30)),
-            ("Friday, 01-Jan-27 09:01:00 GMT", Some(60)),
-            ("Fri Jan  1 09:02:00 2027", Some(120)),
-            ("Fri, 01 Jan 2027 08:00:00 GMT", None),
-            ("-3", None),
-            ("soon", None),
-        ] {
-            let headers = [(header::RETRY_AFTER, value), (header::DATE, "Fri, 01 Jan 2027 09:00:00 GMT")];
-            let headers = headers.map(|(name, value)| (name, value.parse().unwrap())).into_iter().collect();
-            assert_eq!(retry_after(&headers, SystemTime::UNIX_EPOCH), seconds.map(Duration::from_secs), "{value}");
-        }
-    }
 }

@@ -39,6 +39,8 @@ pub enum Reason {
     Unsupported,
     ProxyAuth,
     Pace,
+    DailyLimit,
+    OutsideHours,
     OptOut,
     Dns,
     Connect,
@@ -87,7 +89,7 @@ impl Reason {
             | Self::Uninspected
             | Self::Unsupported => StatusCode::FORBIDDEN,
             Self::ProxyAuth => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
-            Self::Pace => StatusCode::TOO_MANY_REQUESTS,
+            Self::Pace | Self::DailyLimit | Self::OutsideHours => StatusCode::TOO_MANY_REQUESTS,
             Self::OptOut => StatusCode::UNAVAILABLE_FOR_LEGAL_REASONS,
             Self::Dns | Self::Connect | Self::Tls | Self::BadResponse => StatusCode::BAD_GATEWAY,
             Self::Timeout => StatusCode::GATEWAY_TIMEOUT,

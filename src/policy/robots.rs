@@ -5,7 +5,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Findings, Handling, Reason, Refusal};
+use super::pace::{Asked, Moment};
+use super::{Action, Findings, Handling, Reason, Refusal};
 use crate::robots::Rules;
 use crate::target::Target;
 use crate::text::span;
@@ -103,24 +104,41 @@ pub fn unreachable(target: &Target, cause: &str, retry_in: Duration, settings: &
     Refusal::new(Reason::RobotsUnreachable, evidence).setting("robots.unreachable").retry_after(retry_in)
 }
 
-/// The gap that the site asks for between pages, whether or not the policy keeps it.
-pub fn asked_delay(standing: Standing) -> Duration {
+/// What the site asks of the pace, whether or not the policy keeps to it.
+fn asked_pace(standing: Standing) -> Asked {
     match standing {
-        Standing::Read { rules, .. } => rules.crawl_delay().map(|asked| asked.delay).unwrap_or_default(),
-        Standing::Unreachable { .. } => CONSERVATIVE_DELAY,
+        Standing::Read { rules, .. } => Asked {
+            crawl_delay: rules.crawl_delay().map(|asked| asked.delay).unwrap_or_default(),
+            schedule: rules.schedule().cloned(),
+        },
+        Standing::Unreachable { .. } => Asked { crawl_delay: CONSERVATIVE_DELAY, schedule: None },
     }
 }
 
-/// The gap to keep between pages. One that is only recorded becomes a finding where it would have mattered.
-pub fn kept_delay(standing: Standing, settings: &Settings, interval: Duration, findings: &mut Findings) -> Duration {
-    let asked = asked_delay(standing);
-    if settings.crawl_delay == Handling::Enforce {
-        return asked;
+/// What is kept to. What is only recorded becomes a finding where it would have mattered at the time `wall`.
+pub fn kept_pace(
+    standing: Standing,
+    settings: &Settings,
+    interval: Duration,
+    wall: Moment,
+    findings: &mut Findings,
+) -> Asked {
+    let asked = asked_pace(standing);
+    match settings.crawl_delay {
+        Handling::Enforce => return asked,
+        Handling::Ignore => return Asked::default(),
+        Handling::Record => {}
     }
-    if settings.crawl_delay == Handling::Record && asked > interval {
+    let timed = asked.schedule.as_ref().and_then(|schedule| schedule.gap_at(wall));
+    let gap = timed.map_or(asked.crawl_delay, |(gap, _)| gap.max(asked.crawl_delay));
+    if gap > interval {
         let evidence =
-            format!("robots.txt calls for {} between pages, and the interval is {}", span(asked), span(interval));
-        findings.add(&Refusal::new(Reason::Pace, evidence), super::Action::Record);
+            format!("robots.txt calls for {} between pages, and the interval is {}", span(gap), span(interval));
+        findings.add(&Refusal::new(Reason::Pace, evidence), Action::Record);
     }
-    Duration::ZERO
+    if let Some(schedule) = asked.schedule.filter(|schedule| !schedule.opens_in(wall).is_zero()) {
+        let evidence = format!("the Visit-time of robots.txt is {}", schedule.visit_times());
+        findings.add(&Refusal::new(Reason::OutsideHours, evidence), Action::Record);
+    }
+    Asked::default()
 }

@@ -1,7 +1,6 @@
 //! All that is decided before a page is fetched.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use http::Method;
@@ -9,6 +8,7 @@ use http::Method;
 use super::Proxy;
 use crate::audit::events::Record;
 use crate::policy::mark::{self, Mark};
+use crate::policy::pace::Asked;
 use crate::policy::{Findings, Handling, Policy, Reason, Refusal, SiteRules, optout, robots};
 use crate::signal::rsl::{self, TooMany};
 use crate::signal::{Reservation, Signal};
@@ -20,7 +20,7 @@ use crate::upstream::NamedBy;
 #[derive(Default)]
 pub(super) struct Admission {
     pub robots: Option<Robots>,
-    pub crawl_delay: Duration,
+    pub asked: Asked,
 }
 
 /// One URL, and the policies that apply to it.
@@ -116,12 +116,12 @@ impl Proxy {
         }
         let robots = self.sites.robots(case.policy, target.origin(), &judge.identity.name).await?;
         robots::judge(target, robots.standing(), &rules.robots, &mut record.robots, &mut record.findings)?;
-        let crawl_delay =
-            robots::kept_delay(robots.standing(), &rules.robots, rules.pace.interval, &mut record.findings);
+        let (interval, wall) = (rules.pace.interval.least, self.clock.read().wall);
+        let asked = robots::kept_pace(robots.standing(), &rules.robots, interval, wall, &mut record.findings);
         if Arc::ptr_eq(judge, case.policy) {
-            robots.log_delay(&self.audit, target.host(), crawl_delay.max(rules.pace.interval));
+            robots.log_delay(&self.audit, target.host(), asked.crawl_delay.max(interval));
         }
-        Ok(Admission { robots: Some(robots), crawl_delay })
+        Ok(Admission { robots: Some(robots), asked })
     }
 
     /// From the cheapest source to the dearest, so that nothing is fetched for a URL that is already refused.

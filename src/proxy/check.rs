@@ -49,6 +49,8 @@ pub struct Pace {
     pub gap: f64,
     pub crawl_delay: Option<f64>,
     pub concurrency: u32,
+    /// The other methods in force, in words.
+    pub limits: Vec<String>,
 }
 
 impl Proxy {
@@ -99,9 +101,10 @@ impl Proxy {
             (None, None) => format!("{source} was not read"),
         });
         Ok(rules.intercept.then(|| Pace {
-            gap: admission.crawl_delay.max(rules.pace.interval).as_secs_f64(),
-            crawl_delay: Some(admission.crawl_delay.as_secs_f64()).filter(|delay| *delay > 0.0),
+            gap: admission.asked.crawl_delay.max(rules.pace.interval.least).as_secs_f64(),
+            crawl_delay: Some(admission.asked.crawl_delay.as_secs_f64()).filter(|delay| *delay > 0.0),
             concurrency: rules.pace.concurrency,
+            limits: rules.pace.further_limits(&admission.asked),
         }))
     }
 

@@ -10,8 +10,7 @@ use super::held::Held;
 use super::relay::Relay;
 use super::{Client, Proxy, respond};
 use crate::audit::Query;
-use crate::pacer::Claim;
-use crate::policy::pace::Kind;
+use crate::policy::pace::{Claim, Kind};
 use crate::policy::robots::{self, Standing};
 use crate::policy::{Reason, Refusal, access, headers, request};
 use crate::site::{ROBOTS_PATH, Robots};
@@ -75,7 +74,7 @@ impl Proxy {
             self.screen_credentials(case, &head, &mut body, query).await?;
         }
 
-        let Admission { robots, crawl_delay } = self.admit(case, &head.method, query).await?;
+        let Admission { robots, asked } = self.admit(case, &head.method, query).await?;
         let wants_robots = target.path() == ROBOTS_PATH && matches!(head.method, Method::GET | Method::HEAD);
         if wants_robots && let Some(robots) = robots {
             return match robots.standing() {
@@ -93,7 +92,7 @@ impl Proxy {
             rules.access.apply_to_cookies(&mut head.headers);
         }
         let own = policy.rules_for(target.host());
-        let claim = own.intercept.then_some(Claim { ticket, settings: own.pace, crawl_delay });
+        let claim = own.intercept.then(|| Claim { ticket, settings: own.pace.clone(), asked });
         let head_within = policy.limits.response_head;
         let errand = Errand { policy, target, named_by: NamedBy::Scraper, claim, head_within, heed: true };
         let (mut answer, download) = self.upstream.fetch(&errand, &head, body, query).await?.into_parts();

@@ -149,7 +149,9 @@ fn fields<const N: usize>(all: [(HeaderName, Option<String>); N]) -> impl Iterat
 /// RFC 9209.
 fn proxy_status(refusal: &Refusal) -> String {
     let error = match refusal.reason {
-        Reason::BadRequest | Reason::HostMismatch | Reason::Pace => "http_request_error",
+        Reason::BadRequest | Reason::HostMismatch | Reason::Pace | Reason::DailyLimit | Reason::OutsideHours => {
+            "http_request_error"
+        }
         Reason::PrivateAddress => "destination_ip_prohibited",
         Reason::Dns => "dns_error",
         Reason::Connect => "connection_refused",

@@ -2,6 +2,8 @@
 
 mod file;
 mod rules;
+mod schedule;
 
 pub use self::file::{File, Line};
 pub use self::rules::Rules;
+pub use self::schedule::Schedule;

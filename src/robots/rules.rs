@@ -1,11 +1,13 @@
 //! What one robots.txt asks of one crawler.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use texting_robots::Robot;
 
 use super::file::{File, Line};
+use super::schedule::{Schedule, request_rate};
 use crate::target::Pattern;
 
 /// Stands for `$`, which `texting_robots` would turn into a regular expression: slow, large and,
@@ -13,7 +15,7 @@ use crate::target::Pattern;
 const END: char = '|';
 
 /// Longer delays are read as this one, which keeps arithmetic on them safe.
-const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 #[derive(Debug)]
 pub struct Rules {
@@ -23,6 +25,7 @@ pub struct Rules {
     rules: Vec<Rule>,
     agents: Vec<Line>,
     delay: Option<CrawlDelay>,
+    schedule: Option<Arc<Schedule>>,
 }
 
 #[derive(Debug)]
@@ -34,6 +37,7 @@ struct Rule {
     agent: usize,
 }
 
+/// From a `Crawl-delay`, or a `Request-rate` that holds all day.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CrawlDelay {
     pub delay: Duration,
@@ -74,7 +78,8 @@ impl Rules {
             robot: Robot::new("*", rewritten.as_bytes()).ok(),
             rules,
             agents: sections.iter().map(|section| section.agent.clone()).collect(),
-            delay: longest_delay(ours).or_else(|| longest_delay(file.preamble.iter())),
+            delay: longest_delay(ours.clone()).or_else(|| longest_delay(file.preamble.iter())),
+            schedule: Schedule::read(ours).or_else(|| Schedule::read(file.preamble.iter())).map(Arc::new),
         }
     }
 
@@ -99,6 +104,10 @@ impl Rules {
     pub fn crawl_delay(&self) -> Option<&CrawlDelay> {
         self.delay.as_ref()
     }
+
+    pub fn schedule(&self) -> Option<&Arc<Schedule>> {
+        self.schedule.as_ref()
+    }
 }
 
 impl Rule {
@@ -122,16 +131,21 @@ fn spellings(pattern: Pattern) -> Vec<Pattern> {
 }
 
 fn longest_delay<'a>(lines: impl Iterator<Item = &'a Line>) -> Option<CrawlDelay> {
-    let delays = lines.filter(|line| line.field == "crawl-delay").filter_map(|line| {
-        let text = line.text();
-        // Rust would also read `inf` and `NaN`. Sites also write `10s` and `1,5`.
-        let number = text.trim_end_matches(char::is_alphabetic).trim_end().replace(',', ".");
-        let unit = text[text.trim_end_matches(char::is_alphabetic).len()..].to_ascii_lowercase();
-        let seconds = number.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0)?;
-        let delay = Duration::try_from_secs_f64(seconds).unwrap_or(LONGEST_DELAY).min(LONGEST_DELAY);
-        matches!(unit.as_str(), "" | "s" | "sec" | "secs" | "second" | "seconds").then_some((delay, line))
+    let delays = lines.filter_map(|line| match &*line.field {
+        "crawl-delay" => Some((seconds(&line.text())?, line)),
+        "request-rate" => request_rate(&line.text()).filter(|(_, window)| window.is_none()).map(|(gap, _)| (gap, line)),
+        _ => None,
     });
     delays.max_by_key(|(delay, _)| *delay).map(|(delay, line)| CrawlDelay { delay, line: line.clone() })
+}
+
+fn seconds(text: &str) -> Option<Duration> {
+    // Rust would also read `inf` and `NaN`. Sites also write `10s` and `1,5`.
+    let number = text.trim_end_matches(char::is_alphabetic).trim_end().replace(',', ".");
+    let unit = text[text.trim_end_matches(char::is_alphabetic).len()..].to_ascii_lowercase();
+    let seconds = number.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0)?;
+    let delay = Duration::try_from_secs_f64(seconds).unwrap_or(LONGEST_DELAY).min(LONGEST_DELAY);
+    matches!(unit.as_str(), "" | "s" | "sec" | "secs" | "second" | "seconds").then_some(delay)
 }
 
 impl fmt::Display for Citation<'_> {

@@ -10,10 +10,9 @@ use super::Services;
 use crate::access::challenge;
 use crate::audit::Query;
 use crate::disk::unblock;
-use crate::pacer::Claim;
 use crate::page::decode::{Codings, End};
 use crate::page::{Page, looks_like_html};
-use crate::policy::pace::{Kind, Settings};
+use crate::policy::pace::{Asked, Claim, Kind, Settings};
 use crate::policy::{Handling, Policy, Reason, Refusal, cool_down, headers};
 use crate::store::Copy;
 use crate::target::Target;
@@ -79,8 +78,8 @@ impl Services {
             upload = Upload::whole(body);
         }
         headers::forward_request(&mut head.headers, url.origin(), head.version);
-        let settings = Settings { max_wait: rules.pace.max_wait.min(patience), ..rules.pace };
-        let claim = Claim { ticket: self.upstream.pacer.ticket(Kind::SiteFile), settings, crawl_delay: Duration::ZERO };
+        let settings = Settings { max_wait: rules.pace.max_wait.min(patience), ..rules.pace.clone() };
+        let claim = Claim { ticket: self.upstream.pacer.ticket(Kind::SiteFile), settings, asked: Asked::default() };
         let head_within = policy.limits.response_head.min(LONGEST_WAIT);
         let errand = Errand { policy, target: url, named_by, claim: Some(claim), head_within, heed };
         let (head, mut download) = self.upstream.fetch(&errand, &head, upload, query).await?.into_parts();

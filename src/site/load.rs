@@ -77,7 +77,9 @@ impl Services {
             self.stopping.run_until_cancelled(sleep(pause)).await.ok_or_else(Refusal::stopping)?;
             let started = Instant::now();
             match self.try_once(policy, order, previous.as_ref(), patience - pause).await {
-                Err(refusal) if refusal.reason == Reason::Pace => break,
+                Err(refusal) if matches!(refusal.reason, Reason::Pace | Reason::DailyLimit | Reason::OutsideHours) => {
+                    break;
+                }
                 retried => outcome = retried?,
             }
             patience = patience.saturating_sub(pause + started.elapsed());

@@ -19,7 +19,8 @@ use crate::disk::unblock;
 use crate::policy::{Reason, Refusal};
 
 /// `PRAGMA user_version` counts how many of these have run. A released step is never edited.
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE settings (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT, WITHOUT ROWID;
     CREATE TABLE site_files (url TEXT PRIMARY KEY, host TEXT NOT NULL, record TEXT NOT NULL) STRICT, WITHOUT ROWID;
     CREATE TABLE pace (
@@ -32,7 +33,13 @@ const MIGRATIONS: &[&str] = &["
         host TEXT, url TEXT, token TEXT, seen INTEGER NOT NULL, marks TEXT NOT NULL, PRIMARY KEY (host, url, token)
     ) STRICT, WITHOUT ROWID;
     CREATE TABLE cool_downs (host TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT, WITHOUT ROWID;
-"];
+",
+    "
+    DROP TABLE pace;
+    CREATE TABLE pace (key TEXT PRIMARY KEY, state TEXT NOT NULL) STRICT, WITHOUT ROWID;
+    CREATE TABLE paced_addresses (host TEXT PRIMARY KEY, address TEXT NOT NULL) STRICT, WITHOUT ROWID;
+",
+];
 
 #[derive(Clone)]
 pub struct Store(Arc<Mutex<Db>>);

@@ -1,34 +1,32 @@
-//! When each host was last asked, in microseconds since the Unix epoch.
+//! Each host's pace, with its moments on the system's clock.
 
-use std::time::Duration;
-
-use rusqlite::OptionalExtension;
+use rusqlite::types::Type;
+use rusqlite::{Error, OptionalExtension};
 
 use super::Db;
-use crate::policy::pace::{History, Moment};
+use crate::policy::pace::State;
 
 impl Db {
-    pub fn pace(&self, host: &str) -> rusqlite::Result<History> {
-        let mut query =
-            self.0.prepare_cached("SELECT last_request, last_page, paused_until FROM pace WHERE host = ?")?;
-        let history = query.query_row([host], |row| {
-            let moment = |column| row.get(column).map(|micros: Option<i64>| micros.map(from_micros));
-            Ok(History { last_request: moment(0)?, last_page: moment(1)?, paused_until: moment(2)? })
-        });
-        Ok(history.optional()?.unwrap_or_default())
+    /// `key` is a host, a domain or an address.
+    pub fn pace(&self, key: &str) -> rusqlite::Result<Option<State>> {
+        let mut query = self.0.prepare_cached("SELECT state FROM pace WHERE key = ?")?;
+        let json: Option<String> = query.query_row([key], |row| row.get(0)).optional()?;
+        let state = json.map(|json| serde_json::from_str(&json)).transpose();
+        state.map_err(|error| Error::FromSqlConversionFailure(0, Type::Text, error.into()))
     }
 
-    pub fn save_pace(&self, host: &str, history: History) -> rusqlite::Result<()> {
-        let History { last_request, last_page, paused_until } = history;
-        let row = (host, last_request.map(micros), last_page.map(micros), paused_until.map(micros));
-        self.0.prepare_cached("REPLACE INTO pace VALUES (?, ?, ?, ?)")?.execute(row).map(drop)
+    pub fn save_pace(&self, key: &str, state: &State) -> rusqlite::Result<()> {
+        let json = serde_json::to_string(state).map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
+        self.0.prepare_cached("REPLACE INTO pace VALUES (?, ?)")?.execute([key, &json]).map(drop)
     }
-}
 
-fn micros(moment: Moment) -> i64 {
-    moment.as_micros().try_into().unwrap_or(i64::MAX)
-}
+    /// The address whose pace `host` shares.
+    pub fn paced_address(&self, host: &str) -> rusqlite::Result<Option<String>> {
+        let mut query = self.0.prepare_cached("SELECT address FROM paced_addresses WHERE host = ?")?;
+        query.query_row([host], |row| row.get(0)).optional()
+    }
 
-fn from_micros(micros: i64) -> Moment {
-    Duration::from_micros(micros.try_into().unwrap_or_default())
+    pub fn save_paced_address(&self, host: &str, address: &str) -> rusqlite::Result<()> {
+        self.0.prepare_cached("REPLACE INTO paced_addresses VALUES (?, ?)")?.execute([host, address]).map(drop)
+    }
 }

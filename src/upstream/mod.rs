@@ -7,9 +7,10 @@ mod link;
 mod pool;
 mod upload;
 
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::request::Parts;
 use http::{Response, StatusCode, header};
@@ -24,7 +25,9 @@ use self::link::Link;
 use self::pool::Pool;
 pub use self::upload::Upload;
 use crate::audit::Query;
-use crate::pacer::{Claim, Pacer, Permit};
+use crate::clock;
+use crate::pacer::{Pacer, Permit};
+use crate::policy::pace::{Claim, Feedback};
 use crate::policy::{Policy, Reason, Refusal, headers};
 use crate::target::{Origin, Target};
 use crate::text::{causes, excerpt, span};
@@ -73,7 +76,7 @@ impl Upstream {
         let repeatable = head.method.is_idempotent() && body.is_end_stream();
         // Pacing leaves connections idle, so now and then one is closed just as it is used. A request
         // that could not be repeated then is not put at that risk, if it is paced.
-        let reuse = repeatable || errand.claim.is_none_or(|claim| claim.settings.interval.is_zero());
+        let reuse = repeatable || errand.claim.as_ref().is_none_or(|claim| claim.settings.interval.most.is_zero());
         let outcome = match self.attempt(errand, head, body, reuse, query).await {
             Err(Failure::Stale(_)) if repeatable => self.attempt(errand, head, Upload::default(), false, query).await,
             outcome => outcome,
@@ -110,19 +113,16 @@ impl Upstream {
             Some(Ok(response)) if response.status() != StatusCode::SWITCHING_PROTOCOLS => response,
             failed => {
                 self.pool.discard(target.origin());
+                if failed.is_none() {
+                    errand.report(&mut permit, Feedback::TIMED_OUT).await;
+                }
                 return Err(Failure::of(failed, reused, errand));
             }
         };
 
         query.origin_status = Some(response.status().as_u16());
         query.content_type = headers::text(response.headers(), header::CONTENT_TYPE).as_deref().map(excerpt);
-        let overloaded = response.status() == StatusCode::TOO_MANY_REQUESTS || response.status().is_server_error();
-        if overloaded
-            && errand.heed
-            && let (Some(permit), Some(pause)) = (&permit, headers::retry_after(response.headers(), SystemTime::now()))
-        {
-            permit.pause(pause).await;
-        }
+        errand.report(&mut permit, Feedback::of(response.status(), response.headers(), clock::wall())).await;
         let lease = Lease { origin: target.origin().clone(), link, pool: self.pool.clone(), upload };
         Ok(response.map(|body| Download::new(body, lease, permit, policy.limits.silence)))
     }
@@ -137,9 +137,10 @@ impl Upstream {
     ) -> Result<(Option<Permit>, Link, bool), Refusal> {
         let origin = errand.target.origin();
         loop {
-            let permit = match &errand.claim {
+            let mut permit = match &errand.claim {
                 Some(claim) => {
-                    Some(self.pacer.permit(&origin.host, claim, |wait, why| query.holding(wait, why)).await?)
+                    let holding = |wait, why: &dyn Fn() -> String| query.holding(wait, why);
+                    Some(self.pacer.permit(&origin.host, claim, self.look_up(errand), holding).await?)
                 }
                 None => None,
             };
@@ -151,13 +152,35 @@ impl Upstream {
             let (link, reused) = match self.pool.take(origin).await {
                 Some(link) => (link, true),
                 // Boxed, since a handshake's state is large and most requests need none.
-                None => (Box::pin(self.open(errand)).await?, false),
+                None => match Box::pin(self.open(errand)).await {
+                    Ok(link) => (link, false),
+                    Err(refusal) => {
+                        if refusal.reason == Reason::Timeout {
+                            errand.report(&mut permit, Feedback::TIMED_OUT).await;
+                        }
+                        return Err(refusal);
+                    }
+                },
             };
-            match &permit {
-                Some(permit) if !permit.confirm().await? => {}
-                _ => return Ok((permit, link, reused)),
+            let stands = match &mut permit {
+                Some(permit) => permit.confirm().await?,
+                None => true,
+            };
+            if stands {
+                return Ok((permit, link, reused));
+            }
+            if !link.is_shared() {
+                self.pool.put(origin, link);
             }
         }
+    }
+
+    /// The lowest of the host's addresses, so that the order of a DNS answer does not matter.
+    async fn look_up(&self, errand: &Errand<'_>) -> Result<IpAddr, Refusal> {
+        let (policy, origin) = (errand.policy, errand.target.origin());
+        let addresses = self.dialler.resolve(policy, origin, errand.named_by, Instant::now() + policy.limits.connect);
+        let lowest = Box::pin(addresses).await?.iter().map(|address| address.ip()).min();
+        lowest.ok_or_else(|| Refusal::new(Reason::Dns, format!("{} has no address", origin.host)))
     }
 
     async fn open(&self, errand: &Errand<'_>) -> Result<Link, Refusal> {
@@ -183,6 +206,14 @@ impl Upstream {
     pub fn sweep(&self) {
         self.pool.sweep();
         self.pacer.sweep();
+    }
+}
+
+impl Errand<'_> {
+    async fn report(&self, permit: &mut Option<Permit>, feedback: Feedback) {
+        if let Some(permit) = permit.as_mut().filter(|_| self.heed) {
+            permit.heard(feedback).await;
+        }
     }
 }
 

@@ -25,3 +25,4 @@ mod passthrough;
 mod public_only;
 mod relaying;
 mod robots;
+mod spared;
