@@ -16,8 +16,13 @@ const PRESCAN: usize = 4096;
 
 /// A byte-order mark decides; else the header; else the document's own declaration; else UTF-8.
 pub fn text<'a>(bytes: &'a [u8], content_type: Option<&HeaderValue>) -> Cow<'a, str> {
+    encoding(bytes, content_type).decode(bytes).0
+}
+
+/// The encoding of a body that has no byte-order mark.
+pub(super) fn encoding(bytes: &[u8], content_type: Option<&HeaderValue>) -> &'static Encoding {
     let from_header = content_type.and_then(|value| named(field::parameter(&field::lossy(value), "charset")?));
-    from_header.or_else(|| declared(bytes)).unwrap_or(UTF_8).decode(bytes).0
+    from_header.or_else(|| declared(bytes)).unwrap_or(UTF_8)
 }
 
 /// Labels that browsers refuse to decode count as unknown, so that the tags are still read.

@@ -87,7 +87,7 @@ impl Page {
 }
 
 /// In XHTML `<script/>` is a whole element. To an HTML tokenizer it starts a script that swallows the page.
-fn close_empty_tags(xhtml: &str) -> Cow<'_, str> {
+pub(super) fn close_empty_tags(xhtml: &str) -> Cow<'_, str> {
     let empty = regex!(r"<(script|style|title|textarea|iframe|noscript|noframes)(?:[ \t\r\n][^<>]*)?/>");
     empty.replace_all(xhtml, "$0</$1>")
 }

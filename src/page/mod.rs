@@ -5,6 +5,7 @@ pub mod decode;
 pub mod field;
 mod html;
 mod kind;
+pub mod links;
 mod microdata;
 mod outline;
 #[cfg(test)]
