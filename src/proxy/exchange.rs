@@ -67,7 +67,8 @@ impl Proxy {
         query: &mut Query,
     ) -> Result<Answer, Refusal> {
         let (policy, target, rules) = (case.policy, case.target, case.rules());
-        let ticket = self.upstream.pacer.ticket(Kind::Page);
+        let allowance = self.spend_allowance(case, &head.method, query);
+        let ticket = self.upstream.pacer.ticket(if allowance.is_some() { Kind::Subresource } else { Kind::Page });
         request::supported(&head)?;
         self.screen(case, query)?;
         if rules.intercept {
@@ -107,7 +108,7 @@ impl Proxy {
                     return Err(refusal);
                 }
                 Err(refusal) => return Ok(Answer::Emptied((answer, refusal).into())),
-                Ok(()) => {}
+                Ok(()) => self.grant_allowance(case, allowance, &answer, &mut body, query).await?,
             }
         }
         Ok(Answer::Origin(Response::from_parts(answer, body).into()))

@@ -99,6 +99,10 @@ impl Held {
         self.front.clone()
     }
 
+    pub fn front(&self) -> Bytes {
+        self.front.clone()
+    }
+
     pub fn held(&self) -> usize {
         self.front.len()
     }

@@ -13,6 +13,7 @@ mod relay;
 mod respond;
 mod review;
 mod room;
+mod subresources;
 mod tunnel;
 mod wire;
 
@@ -28,6 +29,7 @@ use tokio_util::task::TaskTracker;
 pub use self::check::Checked;
 pub use self::listener::{Door, accept};
 use self::room::Rooms;
+use self::subresources::Subresources;
 use crate::audit::events::Initiator;
 use crate::audit::{Audit, Query};
 use crate::clock::Clock;
@@ -49,6 +51,7 @@ pub struct Proxy {
     upstream: Arc<Upstream>,
     brake: Mutex<Brake<(Client, Host)>>,
     rooms: Rooms,
+    subresources: Subresources,
     /// Turns at reading a body off the async threads.
     workers: Arc<Semaphore>,
     clock: Clock,
@@ -78,9 +81,21 @@ impl Proxy {
             stopping: stopping.clone(),
         };
         let sites = Sites::new(services);
-        let (brake, rooms) = (Mutex::default(), Rooms::new(&policy.limits));
+        let (brake, rooms, subresources) = (Mutex::default(), Rooms::new(&policy.limits), Subresources::default());
         let workers = Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
-        let proxy = Arc::new(Self { policy, audit, sites, upstream, brake, rooms, workers, clock, tasks, stopping });
+        let proxy = Arc::new(Self {
+            policy,
+            audit,
+            sites,
+            upstream,
+            brake,
+            rooms,
+            subresources,
+            workers,
+            clock,
+            tasks,
+            stopping,
+        });
         tokio::spawn(proxy.clone().keep_house());
         proxy
     }

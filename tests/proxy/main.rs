@@ -26,3 +26,4 @@ mod public_only;
 mod relaying;
 mod robots;
 mod spared;
+mod subresources;

@@ -99,3 +99,13 @@ async fn hosts_share_a_pace_by_domain_or_address() {
         assert_eq!([gate.get(&sibling).await.status, gate.get(&neighbour).await.status], outcomes, "by {by}");
     }
 }
+
+#[tokio::test]
+async fn a_failing_optional_file_never_slows_the_host() {
+    let busy = || Reply::status(503).header("Retry-After", "3600");
+    let site = Site::http().with("/.well-known/tdmrep.json", busy()).with("/ai.txt", busy());
+    // With no wait allowed, the least back-off would be a refusal.
+    let gate = Gate::start(&paced("interval: 0s, concurrency: 8, max_wait: 0s")).await;
+    assert_eq!(gate.get(&site.url("/")).await.status, 200);
+    assert_eq!(site.asked_for("/ai.txt").len(), 1);
+}
