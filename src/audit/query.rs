@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -16,13 +18,28 @@ pub struct Query {
     audit: Arc<Audit>,
     record: Record,
     started: Instant,
-    sends: u32,
+    sends: Arc<AtomicU32>,
 }
 
 impl Query {
     pub fn begin(audit: &Arc<Audit>, policy: &Policy, method: &str, url: String) -> Self {
         let record = Record::new(audit.instance.clone(), policy, method, url);
-        Self { audit: audit.clone(), record, started: Instant::now(), sends: 0 }
+        Self { audit: audit.clone(), record, started: Instant::now(), sends: Arc::default() }
+    }
+
+    /// Starts the record afresh for `client` under `policy`. Only what the request itself said is kept.
+    pub fn judge_by(&mut self, client: Option<Arc<str>>, policy: &Policy) {
+        let old = &mut self.record;
+        let blank = Record::new(old.instance.clone(), policy, &old.method, std::mem::take(&mut old.url));
+        let Record { id, initiator, client_ip, .. } = *old;
+        self.record =
+            Record { id, initiator, client, client_ip, client_user_agent: old.client_user_agent.take(), ..blank };
+    }
+
+    /// Tells at any later time whether the request has left.
+    pub fn has_left(&self) -> impl Fn() -> bool + use<> {
+        let sends = self.sends.clone();
+        move || sends.load(Relaxed) > 0
     }
 
     /// Logs that the request is about to leave. If this fails, it must not.
@@ -30,16 +47,15 @@ impl Query {
         let Record { id, client, method, url, .. } = &self.record;
         self.audit.write(&Send {
             id: *id,
-            attempt: self.sends + 1,
+            attempt: self.sends.load(Relaxed) + 1,
             client: client.as_deref(),
             method,
             url,
             source_ip,
         })?;
-        self.sends += 1;
         self.record.source_ip = Some(source_ip);
         self.record.origin_ip = Some(origin_ip);
-        if self.sends == 1 {
+        if self.sends.fetch_add(1, Relaxed) == 0 {
             self.record.wait_ms = millis(self.elapsed());
         }
         Ok(())
@@ -65,7 +81,7 @@ impl Drop for Query {
             record.cut_short(&Refusal::new(Reason::Abandoned, format!("the connection was closed {when}")));
         }
         record.duration_ms = millis(self.started.elapsed());
-        if self.sends == 0 {
+        if self.sends.load(Relaxed) == 0 {
             record.wait_ms = record.duration_ms;
         }
         self.audit.finish(record);

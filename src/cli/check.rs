@@ -90,7 +90,7 @@ impl Check {
 impl Judge {
     async fn check(&self, url: String, fetch: bool) -> anyhow::Result<Checked> {
         match self {
-            Self::Own(proxy) => Ok(proxy.check(&proxy.policy, url, fetch).await),
+            Self::Own(proxy) => Ok(proxy.check(None, url, fetch).await),
             Self::Running(remote, batch, flags) => {
                 remote.call(&Command::Check { batch: *batch, flags: flags.clone(), url, fetch }).await
             }

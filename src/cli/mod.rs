@@ -11,10 +11,12 @@ macro_rules! say {
 }
 
 mod check;
+mod client;
 mod console;
 mod env;
 mod forget;
 mod policy;
+mod reload;
 mod remote;
 mod run;
 mod serve;
@@ -49,6 +51,9 @@ enum Command {
     /// Write, validate or describe a policy file
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
+    /// Give a team access to a gateway
+    #[command(subcommand)]
+    Client(client::ClientCommand),
 }
 
 #[derive(Clone, Copy)]
@@ -64,13 +69,15 @@ impl Exit {
 #[derive(Default)]
 struct Session {
     state: Option<(state::Owned, Arc<Audit>)>,
+    /// Has the policy read again, whether or not its files have changed.
+    reload: Arc<tokio::sync::Notify>,
 }
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let command = Command::parse();
     let diagnostics = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
-    diagnostics.with_max_level(tracing::Level::WARN).with_target(false).init();
+    diagnostics.with_max_level(tracing::Level::INFO).with_target(false).init();
     let exit = execute(command).unwrap_or_else(|error| {
         // As when the output goes to `head`.
         if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
@@ -94,6 +101,7 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
             Command::Check(check) => check.run(&mut session).await,
             Command::Forget(forget) => forget.run(&mut session).await,
             Command::Policy(policy) => policy.run(),
+            Command::Client(client) => client.run(),
         }
     });
     runtime.shutdown_timeout(Duration::from_secs(2));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use http::{Request, header};
+use http::{HeaderName, Request, header};
 use http_body_util::BodyExt;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -12,27 +12,31 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::state::Owner;
+use crate::policy::access::basic;
 use crate::proxy::control::{Command, PATH, Status};
 use crate::text::printable;
 
 pub struct Remote {
     /// Without a user name and password.
     origin: String,
-    token: String,
+    /// What lets us in: the owner's token, or a client's password.
+    pass: Option<(HeaderName, String)>,
     client: Client<HttpConnector, String>,
 }
 
 impl Remote {
     pub fn owner(owner: Owner) -> Self {
-        Self::new(format!("http://{}", owner.address), owner.token)
+        Self::new(format!("http://{}", owner.address), Some((header::AUTHORIZATION, owner.token)))
     }
 
     pub fn at(proxy: &Url) -> Self {
-        Self::new(proxy.origin().ascii_serialization(), String::new())
+        let basic =
+            (!proxy.username().is_empty()).then(|| basic(proxy.username(), proxy.password().unwrap_or_default()));
+        Self::new(proxy.origin().ascii_serialization(), basic.map(|basic| (header::PROXY_AUTHORIZATION, basic)))
     }
 
-    fn new(origin: String, token: String) -> Self {
-        Self { origin, token, client: Client::builder(TokioExecutor::new()).build_http() }
+    fn new(origin: String, pass: Option<(HeaderName, String)>) -> Self {
+        Self { origin, pass, client: Client::builder(TokioExecutor::new()).build_http() }
     }
 
     pub async fn status(&self) -> anyhow::Result<Status> {
@@ -44,7 +48,8 @@ impl Remote {
     }
 
     pub async fn call<T: DeserializeOwned>(&self, command: &Command) -> anyhow::Result<T> {
-        let request = Request::post(format!("{}{PATH}", self.origin)).header(header::AUTHORIZATION, &self.token);
+        let request = Request::post(format!("{}{PATH}", self.origin));
+        let request = self.pass.iter().fold(request, |request, (name, value)| request.header(name, value));
         let response = self.client.request(request.body(serde_json::to_string(command)?)?).await;
         let (head, body) = response.with_context(|| format!("cannot reach {}", self.origin))?.into_parts();
         let body = body.collect().await?.to_bytes();

@@ -49,7 +49,7 @@ impl Run {
         let owned = start::own_state(&self.state).await?;
         let listener = start::bind((Ipv4Addr::LOCALHOST, 0).into()).context("cannot listen on loopback")?;
         let proxy = session.start(owned, &self.state, &loaded, vec![listener.local_addr()?])?;
-        let serving = session.serve(proxy.clone(), listener, &self.state, &self.policy, Vec::new())?;
+        let serving = session.serve(proxy.clone(), listener, &self.state, (&self.policy, &loaded), Vec::new())?;
         say!("{}\naudit log: {}", console::introduction(&loaded), proxy.audit.folder().display());
 
         let exit = self.launch(&format!("http://{}", serving.address).parse()?, &serving.door.authority.pem()).await?;

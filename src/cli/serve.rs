@@ -38,11 +38,13 @@ impl Serve {
     pub async fn run(self, session: &mut Session) -> anyhow::Result<Exit> {
         let loaded = start::load_policy(&self.policy)?;
         ensure!(
-            self.listen.ip().is_loopback() || !self.allow_from.is_empty(),
-            "on {} this would be an open proxy; name who may use it with --allow-from CIDR",
+            self.listen.ip().is_loopback() || !self.allow_from.is_empty() || !loaded.policy.clients.is_empty(),
+            "on {} this would be an open proxy; name who may use it with --allow-from CIDR, or with `clients` in the policy",
             self.listen
         );
         let mut signals = Signals::listen()?;
+        #[cfg(unix)]
+        reload_on_hang_up(session.reload.clone())?;
         raise_file_limit();
         let owned = start::own_state(&self.state).await?;
         let listener = start::bind(self.listen)
@@ -53,7 +55,7 @@ impl Serve {
 
         let proxy = session.start(owned, &self.state, &loaded, own.clone())?;
         let allow_from = self.allow_from.iter().map(|cidr| cidr.0).collect();
-        let serving = session.serve(proxy.clone(), listener, &self.state, &self.policy, allow_from)?;
+        let serving = session.serve(proxy.clone(), listener, &self.state, (&self.policy, &loaded), allow_from)?;
         if let Some(admin) = admin {
             tokio::spawn(admin::serve(serving.door.clone(), admin));
         }
@@ -83,10 +85,11 @@ impl Serve {
     fn welcome(&self, loaded: &Loaded, serving: &Serving, own: &[SocketAddr]) -> anyhow::Result<String> {
         let ca = self.state.certs()?.join("ca.pem").display().to_string();
         let quoted = launch::quote(&ca);
+        let user = if loaded.policy.clients.is_empty() { "" } else { "NAME:PASSWORD@" };
         let lines = [
             console::introduction(loaded),
             format!("audit log: {}", serving.door.proxy.audit.folder().display()),
-            format!("try it:    curl --proxy http://{} --cacert {quoted} https://example.com/", serving.address),
+            format!("try it:    curl --proxy http://{user}{} --cacert {quoted} https://example.com/", serving.address),
         ];
         let ports = ["listening", "admin"].iter().zip(own).map(|(what, address)| format!("{what} on http://{address}"));
         Ok(lines.into_iter().chain(ports).collect::<Vec<_>>().join("\n"))
@@ -108,6 +111,17 @@ fn raise_file_limit() {
         let limit = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
     }
+}
+
+#[cfg(unix)]
+fn reload_on_hang_up(reload: std::sync::Arc<tokio::sync::Notify>) -> std::io::Result<()> {
+    let mut hang_ups = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hang_ups.recv().await.is_some() {
+            reload.notify_one();
+        }
+    });
+    Ok(())
 }
 
 /// Requests to stop, from the moment of listening.

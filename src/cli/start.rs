@@ -10,6 +10,7 @@ use time::OffsetDateTime;
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::Session;
+use super::reload::Reloader;
 use super::state::{Access, Owned, Owner, StateFlags};
 use crate::audit::Audit;
 use crate::ca::Authority;
@@ -26,9 +27,12 @@ pub struct Serving {
     pub address: SocketAddr,
 }
 
-/// Nothing is sent to a site whose owner would have no way to complain.
 pub fn load_policy(flags: &Flags) -> anyhow::Result<Loaded> {
-    let loaded = config::load(flags)?;
+    with_contact(config::load(flags)?)
+}
+
+/// Nothing is sent to a site whose owner would have no way to complain.
+pub fn with_contact(loaded: Loaded) -> anyhow::Result<Loaded> {
     ensure!(
         loaded.has_contact,
         "sites need a way to reach you: give --contact you@example.org (or a URL), or identity.contact in the policy"
@@ -86,7 +90,7 @@ impl Session {
         proxy: Arc<Proxy>,
         listener: TcpListener,
         state: &StateFlags,
-        flags: &Flags,
+        (flags, loaded): (&Flags, &Loaded),
         allow_from: Vec<IpNet>,
     ) -> anyhow::Result<Serving> {
         let authority = Authority::open(&state.certs()?, OffsetDateTime::now_utc())?;
@@ -97,6 +101,8 @@ impl Session {
         }
         tokio::spawn(door.clone().serve(listener));
         tokio::spawn(watch_expiry(door.clone()));
+        let reloader = Reloader { proxy: door.proxy.clone(), flags: flags.clone() };
+        tokio::spawn(reloader.watch(loaded.stamps.clone(), self.reload.clone()));
         Ok(Serving { door, address })
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::Mistake;
 use crate::text::sha256;
@@ -17,14 +18,38 @@ pub struct Files {
     /// Where relative paths start.
     folder: PathBuf,
     pub digests: BTreeMap<String, String>,
+    pub stamps: Stamps,
+}
+
+/// Some files as they were at one time, to tell when any has changed.
+#[derive(Clone, Default, PartialEq)]
+pub struct Stamps(Vec<(PathBuf, Option<(SystemTime, u64)>)>);
+
+impl Stamps {
+    /// Comes before the file is read, so that a change in between shows later.
+    pub fn add(&mut self, path: &Path) {
+        let stamp = path.metadata().ok().and_then(|file| Some((file.modified().ok()?, file.len())));
+        self.0.push((path.to_owned(), stamp));
+    }
+
+    /// The same files as they are now. Blocks.
+    pub fn again(&self) -> Self {
+        let mut now = Self::default();
+        self.0.iter().for_each(|(path, _)| now.add(path));
+        now
+    }
 }
 
 impl Files {
     pub fn beside(policy: Option<&Path>) -> Self {
-        Self { folder: policy.and_then(Path::parent).map(Path::to_owned).unwrap_or_default(), digests: BTreeMap::new() }
+        let folder = policy.and_then(Path::parent).map(Path::to_owned).unwrap_or_default();
+        let mut stamps = Stamps::default();
+        policy.into_iter().for_each(|policy| stamps.add(policy));
+        Self { folder, digests: BTreeMap::new(), stamps }
     }
 
     pub fn read(&mut self, key: &str, path: &Path) -> Result<String, Mistake> {
+        self.stamps.add(&self.folder.join(path));
         let text = read_text(&self.folder.join(path), LARGEST_LIST).map_err(|problem| Mistake::at(key, problem))?;
         self.digests.insert(path.display().to_string(), sha256(text.as_bytes()));
         Ok(text)

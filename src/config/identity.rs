@@ -25,6 +25,24 @@ pub fn apply_flags(keys: &mut IdentityKeys, flags: &Flags) -> Result<(), Mistake
     Ok(())
 }
 
+impl IdentityKeys {
+    /// These keys, with `base` for whatever they leave unsaid.
+    pub fn over(self, base: &Self) -> Self {
+        let base = base.clone();
+        Self {
+            // Grounds for one name are none for another.
+            authorized: self.authorized.or(base.authorized.filter(|_| self.name.is_none())),
+            name: self.name.or(base.name),
+            version: self.version.or(base.version),
+            operator: self.operator.or(base.operator),
+            contact: self.contact.or(base.contact),
+            url: self.url.or(base.url),
+            note: self.note.or(base.note),
+            user_agent: self.user_agent.or(base.user_agent),
+        }
+    }
+}
+
 pub fn build(keys: &IdentityKeys, flags: &Flags) -> Result<Identity, Mistake> {
     let parts = Parts {
         name: keys.name.as_ref().map_or("Politegate", |name| &name.0),
@@ -32,7 +50,7 @@ pub fn build(keys: &IdentityKeys, flags: &Flags) -> Result<Identity, Mistake> {
         url: keys.url.as_ref().map(|url| &*url.0),
         contact: keys.contact.as_ref().map(|contact| &*contact.0),
         note: keys.note.as_ref().map(|note| &*note.0),
-        append: keys.user_agent == UserAgent::Append,
+        append: keys.user_agent == Some(UserAgent::Append),
     };
     let texts = [
         (if flags.name.is_some() { "--name" } else { "identity.name" }, Some(parts.name)),

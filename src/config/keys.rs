@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::clients::ClientKeys;
 use super::content::{AccessKeys, RegistryKeys, SignalKeys};
 use super::pace::PaceKeys;
 use super::values::{Cidr, Email, Note, Place, Prose, Site, Size, Span, Token, Version, WebAddress};
@@ -41,6 +42,8 @@ pub struct PolicyKeys {
     pub block: Vec<BlockKeys>,
     /// Exceptions. The most specific match is laid over the keys above.
     pub sites: Vec<SiteKeys>,
+    /// Who may use the proxy. The first match wins, and no match gets 407.
+    pub clients: Vec<ClientKeys>,
     /// How origins are reached.
     pub network: NetworkKeys,
     /// Time and size limits.
@@ -53,7 +56,7 @@ pub enum Mode {
     Enforce,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "keys and values, such as `contact: crawl@acme.example`")]
 pub struct IdentityKeys {
     /// The product token, which robots.txt addresses.
@@ -69,15 +72,14 @@ pub struct IdentityKeys {
     /// A few words for the User-Agent.
     pub note: Option<Note>,
     /// Whether the scraper's own User-Agent is dropped, or kept in front of ours.
-    pub user_agent: UserAgent,
+    pub user_agent: Option<UserAgent>,
     /// Your grounds for using a well-known crawler's name.
     pub authorized: Option<Prose>,
 }
 
-#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum UserAgent {
-    #[default]
     Replace,
     Append,
 }

@@ -25,6 +25,11 @@ impl Mistake {
         Self { key: key.to_owned(), problem, line: Some(line), file: Some(file.to_owned()) }
     }
 
+    /// The same mistake, made inside the entry at `parent`.
+    pub fn under(self, parent: &str) -> Self {
+        Self { key: format!("{parent}.{}", self.key), ..self }
+    }
+
     /// Says where in `yaml` the key stands.
     pub fn placed(self, file: &str, yaml: &str) -> Self {
         if self.file.is_some() || self.key.starts_with("--") {

@@ -1,6 +1,7 @@
 //! From a policy file and the flags laid over it to a checked, immutable [`Policy`].
 
 mod blocks;
+mod clients;
 mod content;
 mod files;
 mod identity;
@@ -9,7 +10,7 @@ mod mistake;
 mod pace;
 mod sites;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod values;
 
 use std::collections::BTreeMap;
@@ -22,9 +23,10 @@ use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 
 use self::files::Files;
+pub use self::files::Stamps;
 use self::keys::{LimitKeys, NetworkKeys, PolicyKeys};
 pub use self::mistake::Mistake;
-pub use self::values::{Cidr, Place, Scalar};
+pub use self::values::{Cidr, ClientName, Place, Scalar};
 use self::values::{Site, Size, Span};
 use crate::policy::address::Network;
 use crate::policy::{Limits, Policy};
@@ -36,6 +38,7 @@ pub const PRESETS: &[(&str, &str)] = &[
     ("default", include_str!("../../policies/default.yaml")),
     ("ai-training", include_str!("../../policies/ai-training.yaml")),
     ("research", include_str!("../../policies/research.yaml")),
+    ("gateway", include_str!("../../policies/gateway.yaml")),
 ];
 
 const DEFAULT_PURPOSES: Purposes = Purposes::of(&[Purpose::Tdm, Purpose::AiTrain, Purpose::AiInput]);
@@ -85,6 +88,7 @@ pub struct Loaded {
     pub operator: Option<String>,
     /// Whether a site's owner is given a way to reach the operator.
     pub has_contact: bool,
+    pub stamps: Stamps,
 }
 
 /// All that a policy was made from. The log keeps it, and the policy's hash is the hash of this.
@@ -98,20 +102,36 @@ pub struct Source {
     politegate: &'static str,
 }
 
+impl Source {
+    pub fn is_blank(&self) -> bool {
+        self.text.trim().is_empty()
+    }
+}
+
 pub fn load(flags: &Flags) -> Result<Loaded, Mistake> {
-    let Some(path) = &flags.policy else {
-        return build(String::new(), "the built-in policy", flags);
+    load_stamped(flags).0
+}
+
+/// Also tells which files were read, or tried, whether or not that went well.
+pub fn load_stamped(flags: &Flags) -> (Result<Loaded, Mistake>, Stamps) {
+    let mut files = Files::beside(flags.policy.as_deref());
+    let loaded = match &flags.policy {
+        None => build(String::new(), "the built-in policy", flags, &mut files),
+        Some(path) => {
+            files::read_text(path, files::LARGEST_POLICY).map_err(|problem| Mistake::at("", problem)).and_then(|text| {
+                let name = path.display().to_string();
+                build(text.clone(), &name, flags, &mut files).map_err(|mistake| mistake.placed(&name, &text))
+            })
+        }
     };
-    let text = files::read_text(path, files::LARGEST_POLICY).map_err(|problem| Mistake::at("", problem))?;
-    let name = path.display().to_string();
-    build(text.clone(), &name, flags).map_err(|mistake| mistake.placed(&name, &text))
+    (loaded, files.stamps)
 }
 
 pub fn schema() -> schemars::Schema {
     schemars::schema_for!(PolicyKeys)
 }
 
-fn build(text: String, name: &str, flags: &Flags) -> Result<Loaded, Mistake> {
+fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<Loaded, Mistake> {
     let mut keys: PolicyKeys = serde_yaml::from_str::<Option<_>>(&text)?.unwrap_or_default();
     if let Some(version) = keys.version.filter(|version| *version != 1) {
         return Err(Mistake::at("version", format!("this release reads version 1, not {version}")));
@@ -119,23 +139,40 @@ fn build(text: String, name: &str, flags: &Flags) -> Result<Loaded, Mistake> {
     identity::apply_flags(&mut keys.identity, flags)?;
     keys.network.allow_private.extend(from_flag::<Cidr>("--allow-private", &flags.allow_private)?);
 
-    let mut files = Files::beside(flags.policy.as_deref());
     let identity = identity::build(&keys.identity, flags)?;
     let purposes = purposes("purposes", keys.purposes.as_deref())?.unwrap_or(DEFAULT_PURPOSES);
     let purposes = if flags.purpose.is_empty() { purposes } else { Purposes::of(&flags.purpose) };
     let general = sites::general(&keys)?;
     let sites = sites::exceptions(&keys.sites, &from_flag::<Site>("--passthrough", &flags.passthrough)?, &general)?;
-    let blocks = blocks::build(keys.block, name, &text, &mut files)?;
-    let registries = keys.registries.build(&mut files)?;
-    let network = network(&keys.network, &mut files)?;
+    let blocks = blocks::build(keys.block, name, &text, files)?;
+    let registries = keys.registries.build(files)?;
+    let network = network(&keys.network, files)?;
     let limits = limits(&keys.limits)?;
 
     // Where the file lies is no part of what it says.
     let flags = Flags { policy: None, ..flags.clone() };
-    let source = Source { text, flags, files: files.digests, politegate: env!("CARGO_PKG_VERSION") };
+    let hashes = keys.clients.iter().filter_map(|client| client.password_sha256.as_ref());
+    let text = hashes.fold(text, |text, hash| text.replace(&hash.written, "***"));
+    let source = Source { text, flags, files: files.digests.clone(), politegate: env!("CARGO_PKG_VERSION") };
     let hash = sha256(&serde_json::to_vec(&source).unwrap_or_default()).into();
+    let mut policy = Policy {
+        hash,
+        gateway_name: identity.name.clone(),
+        identity,
+        purposes,
+        general,
+        sites: sites.into(),
+        blocks: blocks.into(),
+        registries: registries.into(),
+        network: network.into(),
+        limits,
+        clients: Arc::default(),
+        successor: Arc::default(),
+    };
+    policy.clients = clients::build(&keys.clients, &keys.identity, &policy)?;
     Ok(Loaded {
-        policy: Arc::new(Policy { hash, identity, purposes, general, sites, blocks, registries, network, limits }),
+        policy: policy.into(),
+        stamps: files.stamps.clone(),
         source,
         has_contact: keys.identity.contact.is_some() || keys.identity.url.is_some(),
         operator: keys.identity.operator.map(|operator| operator.0),

@@ -11,7 +11,7 @@ fn load_files(files: &[(&str, &[u8])]) -> Result<Loaded, String> {
     load(&flags).map_err(|mistake| mistake.to_string().replace(&format!("{}/", folder.path().display()), ""))
 }
 
-fn policy(yaml: &str) -> Arc<Policy> {
+pub fn policy(yaml: &str) -> Arc<Policy> {
     load_files(&[("policy.yaml", yaml.as_bytes())]).unwrap().policy
 }
 
@@ -52,6 +52,24 @@ fn a_mistake_gives_file_line_key_and_fix() {
         ("signals:\n  ai_txt: record", "line 2: signals: unknown key `ai_txt`; did you mean `ai-txt`?"),
         ("access:\n  paywalls: allow", "line 2: access.paywalls: this loosens a rule; give your grounds in access"),
         ("sites:\n- match: [a.test]\n  access: {credentials: allow}", "line 3: sites[0].access.credentials: this"),
+        ("clients:\n- name: a", "line 2: clients[0].name: anyone could be this client"),
+        (
+            "clients:\n- name: a\n  password_sha256: hunter2",
+            "line 3: clients[0].password_sha256: this is not a SHA-256",
+        ),
+        (
+            "clients:\n- {name: a, from: [10.0.0.1]}\n- {name: a, from: [10.0.0.2]}",
+            "line 3: clients[1].name: a is an earlier",
+        ),
+        (
+            "clients:\n- {name: a, from: [10.0.0.0/8]}\n- {name: b, from: [10.0.0.2]}",
+            "line 3: clients[1].from: an earlier",
+        ),
+        (
+            "clients:\n- name: a\n  from: [10.0.0.1]\n  identity: {name: GPTBot}",
+            "line 4: clients[0].identity.name: GPTBot is",
+        ),
+        ("clients:\n- name: a\n  pace: {interval: 1s}", "line 3: clients[0]: unknown key `pace`"),
         ("limits:\n  page: 8", "line 2: limits.page: `8` is not a size"),
         ("limits:\n  held: 1MiB", "line 2: limits.held: there is no room for one body of 32MiB"),
         (
@@ -131,7 +149,7 @@ fn the_default_preset_spells_out_the_defaults() {
 fn flags_win_over_the_file() {
     let flags = Flags { contact: Some("me@a.test".into()), name: Some("Mine".into()), ..Flags::default() };
     let yaml = "identity: {name: Theirs, version: 2.10, contact: old@a.test, url: 'https://a.test/bot'}";
-    let loaded = build(yaml.to_owned(), "policy.yaml", &flags).unwrap();
+    let loaded = build(yaml.to_owned(), "policy.yaml", &flags, &mut Files::beside(None)).unwrap();
     assert_eq!(loaded.policy.identity.user_agent(), "Mine/2.10 (+https://a.test/bot; me@a.test)");
 }
 

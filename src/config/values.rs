@@ -13,6 +13,7 @@ use serde::de::{self, Deserialize, Deserializer, Visitor};
 
 use crate::hours::{DAY, Window};
 use crate::policy::pace::Interval;
+use crate::policy::client::Digest;
 use crate::target::{Host, Pattern, Target};
 
 /// A value that is written as one piece of text. The error says what would be right.
@@ -46,7 +47,7 @@ macro_rules! scalars {
     )*};
 }
 
-scalars!(Span, Size, Rate, Token, Version, Note, Email, WebAddress, Prose, Cidr, Place, Site);
+scalars!(Span, Size, Rate, Token, Version, Note, Email, WebAddress, Prose, Cidr, Place, Site, ClientName, PasswordHash);
 
 struct ScalarVisitor<T>(PhantomData<T>);
 
@@ -209,10 +210,29 @@ text!(Email, "an e-mail address such as crawl@acme.example", |text| {
 text!(WebAddress, "a URL such as https://acme.example/bot", |text| {
     text.bytes().all(|byte| byte.is_ascii_graphic()) && text.contains("://") && text.parse::<Target>().is_ok()
 });
+text!(ClientName, "a name of up to 64 letters, digits, dots, - or _, such as pricing", |text| {
+    text.len() <= 64 && made_of(text, ".-_")
+});
 text!(Prose, "a few words of explanation", |text| !matches!(text, "~" | "null"));
 
 fn made_of(text: &str, punctuation: &str) -> bool {
     text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+pub struct PasswordHash {
+    pub digest: Digest,
+    /// As it stands in the file, so that it can be kept out of the log.
+    pub written: String,
+}
+
+impl Scalar for PasswordHash {
+    const EXPECTED: &str = "a SHA-256 in 64 hexadecimal digits, as `politegate client add` prints it";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        // What is there instead may be the password itself.
+        let digest = hex::FromHex::from_hex(text).map_err(|_| format!("this is not {}", Self::EXPECTED))?;
+        Ok(Self { digest: Digest(digest), written: text.to_owned() })
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

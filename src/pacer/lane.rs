@@ -45,7 +45,7 @@ impl Lane {
     pub fn change<T>(&self, change: impl FnOnce(&mut State, &mut Waiters, Now) -> T) -> T {
         self.with(|state, queue, now| {
             let result = change(state, queue, now);
-            if let Some(first) = queue.waiters().next() {
+            if let Some((_, first)) = queue.first() {
                 first.notify_one();
             }
             result

@@ -64,7 +64,7 @@ impl Pacer {
     }
 
     pub fn ticket(&self, kind: Kind) -> Ticket {
-        Ticket { kind, number: self.tickets.fetch_add(1, Ordering::Relaxed) }
+        Ticket { kind, team: 0, number: self.tickets.fetch_add(1, Ordering::Relaxed) }
     }
 
     /// Waits for the request's turn. `holding` is told if that will take a while, and why. `look_up` finds

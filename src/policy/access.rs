@@ -93,8 +93,13 @@ pub fn move_userinfo(head: &mut Parts) {
         return;
     };
     let (user, password) = userinfo.split_once(':').unwrap_or((userinfo, ""));
-    let pair: Vec<u8> = percent_decode_str(user).chain(*b":").chain(percent_decode_str(password)).collect();
-    if let Ok(basic) = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(pair))) {
+    if let Ok(basic) = HeaderValue::try_from(basic(user, password)) {
         head.headers.entry(header::AUTHORIZATION).or_insert(basic);
     }
+}
+
+/// Basic credentials from a user name and password as a URL has them.
+pub fn basic(user: &str, password: &str) -> String {
+    let pair: Vec<u8> = percent_decode_str(user).chain(*b":").chain(percent_decode_str(password)).collect();
+    format!("Basic {}", BASE64_STANDARD.encode(pair))
 }

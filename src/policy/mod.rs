@@ -4,6 +4,7 @@ pub mod access;
 pub mod address;
 pub mod block;
 pub mod brake;
+pub mod client;
 pub mod cool_down;
 mod finding;
 pub mod headers;
@@ -17,7 +18,7 @@ pub mod request;
 pub mod robots;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use self::finding::{Action, Findings, Handling};
@@ -25,8 +26,9 @@ pub use self::refusal::{Reason, Refusal};
 use crate::purpose::Purposes;
 use crate::target::Host;
 
-/// A policy file and the flags laid over it, checked and immutable.
-#[derive(Debug)]
+/// A policy file and the flags laid over it, checked and immutable. Each client has its own, which shares all
+/// that a client cannot change.
+#[derive(Clone, Debug)]
 pub struct Policy {
     /// Names this policy in the log. It covers the file, its lists and the flags.
     pub hash: Arc<str>,
@@ -34,11 +36,17 @@ pub struct Policy {
     pub purposes: Purposes,
     /// For hosts that no `sites` entry matches.
     pub general: SiteRules,
-    pub sites: HostMap<Arc<SiteRules>>,
-    pub blocks: block::BlockList,
-    pub registries: optout::Registries,
-    pub network: address::Network,
+    pub sites: Arc<HostMap<Arc<SiteRules>>>,
+    pub blocks: Arc<block::BlockList>,
+    pub registries: Arc<optout::Registries>,
+    pub network: Arc<address::Network>,
     pub limits: Limits,
+    /// Empty if no authentication is asked for, and in a client's own policy.
+    pub clients: Arc<[client::Account]>,
+    /// The top-level `identity.name`. A Crawl-delay for it binds every client, whatever its own name.
+    pub gateway_name: Arc<str>,
+    /// The policy that a reload has put in this one's place.
+    pub successor: Arc<OnceLock<Arc<Policy>>>,
 }
 
 /// The part of a policy that a `sites` entry can change.
@@ -70,6 +78,11 @@ pub struct Limits {
 }
 
 impl Policy {
+    /// This policy, or the gateway's present one if there has been a reload since.
+    pub fn latest(&self) -> &Self {
+        std::iter::successors(Some(self), |policy| policy.successor.get().map(|next| &**next)).last().unwrap_or(self)
+    }
+
     pub fn rules_for(&self, host: &Host) -> &SiteRules {
         self.sites.covering(host).next().map_or(&self.general, |rules| rules)
     }

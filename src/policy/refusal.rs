@@ -41,6 +41,7 @@ pub enum Reason {
     Pace,
     DailyLimit,
     OutsideHours,
+    ClientRate,
     OptOut,
     Dns,
     Connect,
@@ -89,7 +90,7 @@ impl Reason {
             | Self::Uninspected
             | Self::Unsupported => StatusCode::FORBIDDEN,
             Self::ProxyAuth => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
-            Self::Pace | Self::DailyLimit | Self::OutsideHours => StatusCode::TOO_MANY_REQUESTS,
+            Self::Pace | Self::DailyLimit | Self::OutsideHours | Self::ClientRate => StatusCode::TOO_MANY_REQUESTS,
             Self::OptOut => StatusCode::UNAVAILABLE_FOR_LEGAL_REASONS,
             Self::Dns | Self::Connect | Self::Tls | Self::BadResponse => StatusCode::BAD_GATEWAY,
             Self::Timeout => StatusCode::GATEWAY_TIMEOUT,

@@ -117,7 +117,13 @@ impl Proxy {
         let robots = self.sites.robots(case.policy, target.origin(), &judge.identity.name).await?;
         robots::judge(target, robots.standing(), &rules.robots, &mut record.robots, &mut record.findings)?;
         let (interval, wall) = (rules.pace.interval.least, self.clock.read().wall);
-        let asked = robots::kept_pace(robots.standing(), &rules.robots, interval, wall, &mut record.findings);
+        let mut kept = |robots: &Robots| robots::kept_pace(robots.standing(), &rules.robots, interval, wall, &mut record.findings);
+        let mut asked = kept(&robots);
+        if judge.gateway_name != judge.identity.name {
+            let of_gateway = kept(&self.sites.robots(case.policy, target.origin(), &judge.gateway_name).await?);
+            asked.crawl_delay = asked.crawl_delay.max(of_gateway.crawl_delay);
+            asked.schedule = of_gateway.schedule.or(asked.schedule);
+        }
         if Arc::ptr_eq(judge, case.policy) {
             robots.log_delay(&self.audit, target.host(), asked.crawl_delay.max(interval));
         }

@@ -11,6 +11,7 @@ use super::exchange::Answer;
 use crate::audit::Query;
 use crate::audit::events::{Decision, Record};
 use crate::policy::inspect::Inspected;
+use crate::policy::pace::Kind;
 use crate::policy::{Findings, Policy, Reason, Refusal};
 use crate::signal::Signal;
 use crate::signal::llms_txt::Guide;
@@ -54,15 +55,17 @@ pub struct Pace {
 }
 
 impl Proxy {
-    /// Goes by the site's files, and by the response too if told to `fetch` it.
-    pub async fn check(&self, judge: &Arc<Policy>, url: String, fetch: bool) -> Checked {
+    /// Goes by the site's files, and by the response too if told to `fetch` it. A `guest` policy judges in place of ours.
+    pub async fn check(&self, guest: Option<&Arc<Policy>>, url: String, fetch: bool) -> Checked {
+        let policy = &self.policy();
+        let judge = guest.unwrap_or(policy);
         // People write hosts without a scheme.
         let whole = if url.contains("://") { url.clone() } else { format!("https://{url}") };
         let mut record = Record::new(self.audit.instance.clone(), judge, "GET", url.clone());
         let (mut pace, mut llms_txt) = (None, None);
         let checking = async {
             let target: Target = whole.parse()?;
-            let case = Case { policy: &self.policy, judge, target: &target };
+            let case = Case { policy, judge, target: &target };
             let admitted = self.check_files(case, &whole, &mut record).await;
             if record.robots.read && !admitted.as_ref().is_err_and(|refusal| refusal.reason != Reason::OptOut) {
                 let robots = self.sites.robots(case.policy, target.origin(), &judge.identity.name).await.ok();
@@ -122,7 +125,10 @@ impl Proxy {
                 self.screen(own, &mut aside)?;
                 self.consult_robots(own, &mut aside).await?;
             }
-            match self.exchange(case, head, Upload::default(), &mut query).await? {
+            match self
+                .exchange(case, self.upstream.pacer.ticket(Kind::Page), head, Upload::default(), &mut query)
+                .await?
+            {
                 Answer::Emptied(emptied) => Err(emptied.1),
                 Answer::Origin(_) | Answer::StoredRobots(_) => Ok(()),
             }

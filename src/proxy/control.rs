@@ -69,7 +69,7 @@ impl Control {
         let trusted = aws_lc_rs::constant_time::verify_slices_are_equal(shown, self.token.as_bytes()).is_ok();
         let body = Limited::new(request.into_body(), LARGEST_COMMAND).collect();
         let body =
-            tokio::time::timeout(door.proxy.policy.limits.silence, body).await?.map_err(|error| anyhow!(error))?;
+            tokio::time::timeout(door.proxy.policy().limits.silence, body).await?.map_err(|error| anyhow!(error))?;
         let command = serde_json::from_slice(&body.to_bytes())?;
         ensure!(trusted || matches!(command, Command::Status), "this proxy does not own that state directory");
         Ok(match command {
@@ -78,12 +78,8 @@ impl Control {
             }
             Command::Forget { host } => serde_json::to_string(&door.proxy.sites.forget(&host.parse()?).await?),
             Command::Check { batch, flags, url, fetch } => {
-                let judge = if flags == Flags::default() {
-                    door.proxy.policy.clone()
-                } else {
-                    self.guest(batch, flags).await?
-                };
-                serde_json::to_string(&door.proxy.check(&judge, url, fetch).await)
+                let guest = if flags == Flags::default() { None } else { Some(self.guest(batch, flags).await?) };
+                serde_json::to_string(&door.proxy.check(guest.as_ref(), url, fetch).await)
             }
         }?)
     }

@@ -10,7 +10,7 @@ use super::held::Held;
 use super::relay::Relay;
 use super::{Client, Proxy, respond};
 use crate::audit::Query;
-use crate::policy::pace::{Claim, Kind};
+use crate::policy::pace::{Claim, Kind, Ticket};
 use crate::policy::robots::{self, Standing};
 use crate::policy::{Reason, Refusal, access, headers, request};
 use crate::site::{ROBOTS_PATH, Robots};
@@ -47,7 +47,7 @@ impl Proxy {
             Ok(target) => target,
             Err(refusal) => return respond::refuse(&refusal, query, form),
         };
-        match self.exchange(Case::new(&self.policy, &target), head, Upload::new(body), &mut query).await {
+        match self.exchange_under_latest(client, &target, &head, Upload::new(body), &mut query).await {
             Ok(Answer::Origin(response)) => respond::relay(*response, query),
             Ok(Answer::Emptied(emptied)) => respond::emptied(emptied.0, &emptied.1, query),
             Ok(Answer::StoredRobots(robots)) => respond::stored(robots.file(), query, form),
@@ -59,20 +59,52 @@ impl Proxy {
         }
     }
 
+    /// A request that is still waiting when the policy is reloaded starts again under the new one, in its old place.
+    async fn exchange_under_latest(
+        &self,
+        client: &Client,
+        target: &Target,
+        head: &Parts,
+        body: Upload,
+        query: &mut Query,
+    ) -> Result<Answer, Refusal> {
+        let (mut policies, has_left) = (self.policy.subscribe(), query.has_left());
+        let ticket = self.upstream.pacer.ticket(Kind::Page);
+        loop {
+            let caller = client.identify(policies.borrow_and_update().clone())?;
+            if query.policy != caller.policy.hash {
+                query.judge_by(caller.name.clone(), &caller.policy);
+            }
+            let case = Case::new(&caller.policy, target);
+            let exchange = async {
+                self.clients.keep_rate(&caller, case.rules().pace.max_wait, query).await?;
+                self.exchange(case, Ticket { team: caller.team, ..ticket }, head.clone(), body.clone(), query).await
+            };
+            let superseded = async {
+                if policies.changed().await.is_err() || has_left() {
+                    std::future::pending::<()>().await;
+                }
+            };
+            tokio::select! { biased; () = superseded => {}, answer = exchange => return answer }
+            query.judge_by(caller.name.clone(), &caller.policy);
+        }
+    }
+
     pub(super) async fn exchange(
         &self,
         case: Case<'_>,
+        ticket: Ticket,
         mut head: Parts,
-        mut body: Upload,
+        body: Upload,
         query: &mut Query,
     ) -> Result<Answer, Refusal> {
         let (policy, target, rules) = (case.policy, case.target, case.rules());
         let allowance = self.spend_allowance(case, &head.method, query);
-        let ticket = self.upstream.pacer.ticket(if allowance.is_some() { Kind::Subresource } else { Kind::Page });
+        let ticket = if allowance.is_some() { Ticket { kind: Kind::Subresource, team: 0, ..ticket } } else { ticket };
         request::supported(&head)?;
         self.screen(case, query)?;
         if rules.intercept {
-            self.screen_credentials(case, &head, &mut body, query).await?;
+            self.screen_credentials(case, &head, &body, query).await?;
         }
 
         let Admission { robots, asked } = self.admit(case, &head.method, query).await?;
@@ -119,7 +151,7 @@ impl Proxy {
         &self,
         case: Case<'_>,
         head: &Parts,
-        body: &mut Upload,
+        body: &Upload,
         query: &mut Query,
     ) -> Result<(), Refusal> {
         let settings = case.rules().access;
@@ -154,8 +186,9 @@ impl Proxy {
         let Some(lasts) = refusal.retry_after else {
             return refusal;
         };
-        let most = self.policy.rules_for(host).pace.max_wait.saturating_sub(query.elapsed());
-        let hold = self.brake.lock().hold((client.clone(), host.clone()), lasts, most, self.clock.now());
+        let most = self.policy().rules_for(host).pace.max_wait.saturating_sub(query.elapsed());
+        let hold =
+            self.brake.lock().hold((client.ip, query.client.clone(), host.clone()), lasts, most, self.clock.now());
         if !hold.is_zero() {
             query.holding(hold, || format!("it will be refused ({}), as the ones before it were", refusal.reason));
             self.stopping.run_until_cancelled(tokio::time::sleep(hold)).await;

@@ -4,11 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::prelude::*;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::request::Parts;
-use http::{HeaderMap, Method, Request, Response, header};
+use http::{Method, Request, Response, header};
 use hyper::body::Incoming;
 use ipnet::IpNet;
 use parking_lot::Mutex;
@@ -18,18 +17,18 @@ use super::connection::{Answer, Connection, close};
 use super::control::Control;
 use super::relay::Relay;
 use super::tunnel::Tunnel;
-use super::{Client, Proxy, respond};
+use super::{Caller, Client, Proxy, respond};
 use crate::ca::Authority;
+use crate::policy::client::Credentials;
 use crate::policy::{Reason, Refusal, request};
 use crate::target::Origin;
-use crate::text::excerpt;
 
 /// What serving scrapers takes, besides the [`Proxy`].
 pub struct Door {
     pub proxy: Arc<Proxy>,
     pub authority: Authority,
     pub control: Control,
-    /// Who may connect besides this machine.
+    /// Who may connect besides this machine. If that is nobody, `clients` alone decide.
     pub allow_from: Vec<IpNet>,
 }
 
@@ -46,14 +45,16 @@ impl Door {
     async fn admit(self: Arc<Self>, stream: TcpStream, ip: IpAddr) {
         stream.set_nodelay(true).ok();
         let is_local = ip.is_loopback() || stream.local_addr().is_ok_and(|own| own.ip().to_canonical() == ip);
-        let welcome = is_local || self.allow_from.iter().any(|net| net.contains(&ip));
-        let connection =
-            Connection { proxy: self.proxy.clone(), client: Client { ip, name: None }, activity: Arc::default() };
+        let connection = Connection {
+            proxy: self.proxy.clone(),
+            client: Client { ip, credentials: None },
+            activity: Arc::default(),
+        };
         let served = async {
             let handover = Handover::default();
             let (door, taken_over) = (self.clone(), handover.clone());
             let answer: Answer =
-                Box::new(move |request| door.clone().answer(request, ip, welcome, taken_over.clone()).boxed());
+                Box::new(move |request| door.clone().answer(request, ip, is_local, taken_over.clone()).boxed());
             let Some((stream, ahead)) = Box::pin(connection.serve_http1(stream, Bytes::new(), None, answer)).await
             else {
                 return;
@@ -66,30 +67,27 @@ impl Door {
                 None => drop(self.proxy.stopping.run_until_cancelled(close(stream)).await),
             }
         };
-        tokio::select! { () = served => {}, () = connection.activity.stalled(self.proxy.policy.limits.silence) => {} }
+        tokio::select! { () = served => {}, () = connection.activity.stalled(self.proxy.policy().limits.silence) => {} }
     }
 
     async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
         ip: IpAddr,
-        welcome: bool,
+        is_local: bool,
         handover: Handover,
     ) -> Response<Relay> {
-        let client = Client { ip, name: user_name(request.headers()) };
-        if welcome && Control::is_for_us(&request) {
+        let client = Client { ip, credentials: Credentials::of(request.headers()) };
+        let is_control = Control::is_for_us(&request);
+        let caller = self.authenticate(&client, is_local).await;
+        if is_control && (is_local || caller.is_ok()) {
             return self.control.answer(&self, request).await.map(Relay::whole);
         }
-        if welcome && request.method() != Method::CONNECT {
+        if caller.is_ok() && request.method() != Method::CONNECT {
             return self.proxy.handle(&client, None, request).await;
         }
         let (head, _) = request.into_parts();
-        let opened = match welcome {
-            true => self.open_tunnel(&head).await,
-            false => {
-                Err(Refusal::new(Reason::ProxyAuth, format!("{ip} may not use this proxy")).setting("--allow-from"))
-            }
-        };
+        let opened = async { self.open_tunnel(&caller?, &head).await }.await;
         let refusal = match opened {
             Ok(tunnel) => {
                 *handover.lock() = Some((client, tunnel));
@@ -104,15 +102,24 @@ impl Door {
         response
     }
 
+    async fn authenticate(&self, client: &Client, is_local: bool) -> Result<Caller, Refusal> {
+        let gateway = self.proxy.policy();
+        let is_left_to_clients = self.allow_from.is_empty() && !gateway.clients.is_empty();
+        if is_local || is_left_to_clients || self.allow_from.iter().any(|net| net.contains(&client.ip)) {
+            return self.proxy.clients.authenticate(client, gateway).await;
+        }
+        Err(Refusal::new(Reason::ProxyAuth, format!("{} may not use this proxy", client.ip)).setting("--allow-from"))
+    }
+
     /// A tunnel that will be read is granted at once, since clients show a refusal well only from inside.
-    async fn open_tunnel(&self, head: &Parts) -> Result<Tunnel, Refusal> {
+    async fn open_tunnel(&self, caller: &Caller, head: &Parts) -> Result<Tunnel, Refusal> {
         let authority =
             head.uri.authority().filter(|authority| head.uri.scheme().is_none() && authority.as_str().contains(':'));
         let authority = authority.ok_or_else(|| Refusal::new(Reason::BadRequest, "CONNECT needs a host and a port"))?;
         let origin = Origin::new(true, authority)?;
-        let unread = match self.proxy.policy.rules_for(&origin.host).intercept {
+        let unread = match caller.policy.rules_for(&origin.host).intercept {
             true => None,
-            false => Some(self.proxy.clear_passthrough(&origin).await?),
+            false => Some(self.proxy.clear_passthrough(&caller.policy, &origin).await?),
         };
         Ok(Tunnel { origin, unread })
     }
@@ -129,11 +136,4 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
             }
         }
     }
-}
-
-fn user_name(headers: &HeaderMap) -> Option<Arc<str>> {
-    let (scheme, encoded) = headers.get(header::PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let credentials = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    let name = str::from_utf8(credentials.split(|byte| *byte == b':').next()?).ok()?;
-    (!name.is_empty()).then(|| excerpt(name).into())
 }

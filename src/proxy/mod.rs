@@ -3,6 +3,7 @@
 mod activity;
 mod admit;
 mod check;
+mod clients;
 mod connection;
 pub mod control;
 mod exchange;
@@ -21,12 +22,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::check::Checked;
+use self::clients::{Caller, Client, Clients};
 pub use self::listener::{Door, accept};
 use self::room::Rooms;
 use self::subresources::Subresources;
@@ -45,12 +47,14 @@ use crate::verdicts::Verdicts;
 
 /// What decides and fetches, whether for a scraper or for `check`.
 pub struct Proxy {
-    pub policy: Arc<Policy>,
+    policy: watch::Sender<Arc<Policy>>,
     pub audit: Arc<Audit>,
+    pub store: Store,
     pub sites: Sites,
     upstream: Arc<Upstream>,
-    brake: Mutex<Brake<(Client, Host)>>,
-    rooms: Rooms,
+    clients: Clients,
+    brake: Mutex<Brake<Braked>>,
+    rooms: RwLock<Rooms>,
     subresources: Subresources,
     /// Turns at reading a body off the async threads.
     workers: Arc<Semaphore>,
@@ -60,13 +64,8 @@ pub struct Proxy {
     pub stopping: CancellationToken,
 }
 
-/// Who is asking.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Client {
-    ip: IpAddr,
-    /// The proxy user name, as a label for the log.
-    name: Option<Arc<str>>,
-}
+/// A client's address and name, and the host that it is asking for.
+type Braked = (IpAddr, Option<Arc<str>>, Host);
 
 impl Proxy {
     pub fn new(policy: Arc<Policy>, audit: Arc<Audit>, store: Store, dialler: Dialler) -> Arc<Self> {
@@ -75,22 +74,25 @@ impl Proxy {
         let upstream = Arc::new(Upstream::new(dialler, pacer, Verdicts::new(store.clone())));
         let services = Services {
             audit: audit.clone(),
-            store,
+            store: store.clone(),
             upstream: upstream.clone(),
             tasks: tasks.clone(),
             stopping: stopping.clone(),
         };
         let sites = Sites::new(services);
-        let (brake, rooms, subresources) = (Mutex::default(), Rooms::new(&policy.limits), Subresources::default());
+        let (brake, rooms) = (Mutex::default(), Rooms::new(&policy.limits).into());
+        let (policy, clients) = (watch::Sender::new(policy), Clients::new(clock));
         let workers = Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
         let proxy = Arc::new(Self {
             policy,
             audit,
+            store,
             sites,
             upstream,
+            clients,
             brake,
             rooms,
-            subresources,
+            subresources: Subresources::default(),
             workers,
             clock,
             tasks,
@@ -100,11 +102,28 @@ impl Proxy {
         proxy
     }
 
+    /// The policy in force.
+    pub fn policy(&self) -> Arc<Policy> {
+        self.policy.borrow().clone()
+    }
+
+    /// Puts `policy` in force, also for open tunnels and for requests that are waiting. The pace is kept.
+    pub fn adopt(&self, policy: Arc<Policy>) -> Result<(), rustls::Error> {
+        self.upstream.adopt(&policy.network)?;
+        *self.rooms.write() = Rooms::new(&policy.limits);
+        self.policy().successor.get_or_init(|| policy.clone());
+        self.policy.send_replace(policy);
+        Ok(())
+    }
+
     fn begin_query(&self, client: &Client, method: &str, url: String) -> Query {
-        let mut query = Query::begin(&self.audit, &self.policy, method, url);
+        let gateway = self.policy();
+        let mut query = Query::begin(&self.audit, &gateway, method, url);
         query.initiator = Initiator::Client;
-        query.client.clone_from(&client.name);
         query.client_ip = Some(client.ip);
+        if let Ok(Caller { name, policy, .. }) = client.identify(gateway) {
+            query.judge_by(name, &policy);
+        }
         query
     }
 
@@ -116,10 +135,10 @@ impl Proxy {
             unblock(move || audit.sync()).await.ok();
             if second % 10 == 0 {
                 self.upstream.sweep();
-                self.rooms.sweep();
+                self.rooms.read().sweep();
             }
             if second % 3600 == 60 {
-                self.upstream.verdicts.sweep(&self.policy).await.ok();
+                self.upstream.verdicts.sweep(&self.policy()).await.ok();
             }
         }
     }

@@ -8,32 +8,57 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use super::Proxy;
 use super::activity::Ongoing;
 use super::connection::Connection;
 use super::tunnel::other_name;
+use super::{Caller, Proxy};
 use crate::audit::Query;
-use crate::policy::{Reason, Refusal};
+use crate::policy::{Policy, Reason, Refusal};
 use crate::target::{Host, Origin};
 use crate::text::causes;
 use crate::upstream::{Dialler, NamedBy};
 
 impl Proxy {
     /// Runs before the CONNECT is answered, which is the only chance to tell the client of a refusal.
-    pub(super) async fn clear_passthrough(&self, origin: &Origin) -> Result<Vec<SocketAddr>, Refusal> {
-        self.policy.blocks.check_tunnel(&origin.host, self.policy.purposes)?;
-        let deadline = Instant::now() + self.policy.limits.connect;
-        self.upstream.dialler.resolve(&self.policy, origin, NamedBy::Scraper, deadline).await
+    pub(super) async fn clear_passthrough(&self, policy: &Policy, origin: &Origin) -> Result<Vec<SocketAddr>, Refusal> {
+        policy.blocks.check_tunnel(&origin.host, policy.purposes)?;
+        self.upstream.dialler.resolve(policy, origin, NamedBy::Scraper, Instant::now() + policy.limits.connect).await
     }
 }
 
 impl Connection {
     pub async fn pass_through(&self, origin: &Origin, addresses: &[SocketAddr], client: TcpStream, ahead: Vec<u8>) {
         let mut query = self.proxy.begin_query(&self.client, "CONNECT", origin.to_string());
-        query.because.clone_from(&self.proxy.policy.rules_for(&origin.host).because);
+        query.because.clone_from(&self.proxy.policy().rules_for(&origin.host).because);
         query.status = Some(200);
-        if let Err(refusal) = self.splice(origin, addresses, client, ahead, &mut query).await {
-            query.refused(&refusal);
+        let outcome = tokio::select! {
+            biased;
+            revoked = self.revocation(origin) => Err(revoked),
+            spliced = self.splice(origin, addresses, client, ahead, &mut query) => spliced,
+        };
+        match outcome {
+            Err(refusal) if query.origin_ip.is_some() => query.cut_short(&refusal),
+            Err(refusal) => query.refused(&refusal),
+            Ok(()) => {}
+        }
+    }
+
+    /// Waits for a policy under which this tunnel would not have been opened.
+    async fn revocation(&self, origin: &Origin) -> Refusal {
+        let mut policies = self.proxy.policy.subscribe();
+        let stands = |gateway| {
+            let Caller { policy, .. } = self.client.identify(gateway)?;
+            policy.blocks.check_tunnel(&origin.host, policy.purposes)?;
+            let read =
+                || Refusal::new(Reason::Unsupported, "the host is intercepted now; connect again").setting("sites");
+            if policy.rules_for(&origin.host).intercept { Err(read()) } else { Ok(()) }
+        };
+        loop {
+            if let Err(refusal) = stands(policies.borrow_and_update().clone()) {
+                return refusal;
+            }
+            // The proxy holds the sender, and this connection the proxy.
+            policies.changed().await.ok();
         }
     }
 
@@ -55,7 +80,7 @@ impl Connection {
         }
         // What silence means in there cannot be known, so it is not held against the client.
         let _busy = Ongoing::begin(&self.activity);
-        let policy = &self.proxy.policy;
+        let policy = &self.proxy.policy();
         let mut server = Dialler::connect(policy, origin, addresses, Instant::now() + policy.limits.connect).await?;
         let (source_ip, origin_ip) = Dialler::ends(origin, &server)?;
         query.send(source_ip, origin_ip)?;

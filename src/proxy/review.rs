@@ -78,7 +78,7 @@ impl Proxy {
     /// Holds as much of the body as its kind calls for, and reads that.
     async fn inspect(&self, case: Case<'_>, head: &Parts, body: &mut Held) -> Result<Shown, Refusal> {
         let inspection = Arc::new(Inspection::new(case.judge.clone(), case.target.clone(), head));
-        let begin = || Holding::new(self.rooms.room(case.target.host().domain()), case.policy.limits.hold);
+        let begin = || Holding::new(self.rooms.read().room(case.target.host().domain()), case.policy.limits.hold);
         let (plan, holding) = match inspection.plan() {
             Ok(plan) => (plan, None),
             Err(Sniff(enough)) => {

@@ -64,7 +64,7 @@ impl Proxy {
         }
         // A page has been held for its verdict, and a stylesheet seldom has.
         if is_stylesheet && body.held() == 0 {
-            let mut holding = Holding::new(self.rooms.room(case.target.host().domain()), limits.hold);
+            let mut holding = Holding::new(self.rooms.read().room(case.target.host().domain()), limits.hold);
             body.read_ahead(&mut holding, limits.page).await?;
             body.put_back(holding);
         }

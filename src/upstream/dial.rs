@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::BufReader;
@@ -25,7 +26,7 @@ const READ_BUFFER: usize = 32 * 1024;
 const SHORTEST_TRY: Duration = Duration::from_secs(2);
 
 pub struct Dialler {
-    tls: TlsConnector,
+    tls: Mutex<TlsConnector>,
     /// The proxy's own listeners.
     own: Vec<SocketAddr>,
 }
@@ -40,6 +41,16 @@ pub enum NamedBy {
 impl Dialler {
     /// The first of `own` is where scrapers connect.
     pub fn new(network: &Network, own: Vec<SocketAddr>) -> Result<Self, rustls::Error> {
+        Ok(Self { tls: Self::connector(network)?.into(), own })
+    }
+
+    /// Takes the roots of another policy.
+    pub fn trust(&self, network: &Network) -> Result<(), rustls::Error> {
+        *self.tls.lock() = Self::connector(network)?;
+        Ok(())
+    }
+
+    fn connector(network: &Network) -> Result<TlsConnector, rustls::Error> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         roots.add_parsable_certificates(network.extra_roots.iter().cloned());
@@ -50,7 +61,7 @@ impl Dialler {
         let mut tls =
             builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
         tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Self { tls: Arc::new(tls).into(), own })
+        Ok(Arc::new(tls).into())
     }
 
     /// Refuses at once what the guard would refuse anyway, where no look-up is needed to tell.
@@ -155,7 +166,7 @@ impl Dialler {
     ) -> Result<TlsStream<BufReader<TcpStream>>, Refusal> {
         let failed = |cause: String| Refusal::new(Reason::Tls, format!("TLS with {origin} failed: {cause}"));
         let name = ServerName::try_from(origin.host.bare().to_owned()).map_err(|error| failed(error.to_string()))?;
-        let handshake = self.tls.connect(name, BufReader::with_capacity(READ_BUFFER, stream));
+        let handshake = self.tls.lock().connect(name, BufReader::with_capacity(READ_BUFFER, stream));
         timeout_at(deadline, handshake).await.map_err(|_| too_slow(policy, origin))?.map_err(|error| {
             match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {

@@ -12,7 +12,7 @@ use tokio::time::{Sleep, sleep};
 
 use super::link::Link;
 use super::pool::Pool;
-use super::upload::Progress;
+use super::upload::Upload;
 use crate::pacer::Permit;
 use crate::policy::{Reason, Refusal};
 use crate::target::Origin;
@@ -35,7 +35,7 @@ pub(super) struct Lease {
     pub origin: Origin,
     pub link: Link,
     pub pool: Arc<Pool>,
-    pub upload: Option<Progress>,
+    pub upload: Upload,
 }
 
 impl Download {
@@ -54,7 +54,7 @@ impl Download {
 
     fn end(&mut self) {
         let Some(lease) = self.lease.take() else { return };
-        if !lease.link.is_shared() && lease.upload.is_none_or(|upload| upload.is_finished()) {
+        if !lease.link.is_shared() && lease.upload.is_end_stream() {
             lease.pool.put(&lease.origin, lease.link);
         }
     }

@@ -27,6 +27,7 @@ pub use self::upload::Upload;
 use crate::audit::Query;
 use crate::clock;
 use crate::pacer::{Pacer, Permit};
+use crate::policy::address::Network;
 use crate::policy::pace::{Claim, Feedback};
 use crate::policy::{Policy, Reason, Refusal, headers};
 use crate::target::{Origin, Target};
@@ -100,14 +101,13 @@ impl Upstream {
             policy.identity.apply(&mut head.headers);
         }
         query.user_agent = headers::text(&head.headers, header::USER_AGENT);
-        let upload = body.progress();
+        let upload = body.clone();
         let request =
             link.address(head, target, body).map_err(|error| Refusal::new(Reason::BadRequest, causes(&error)))?;
         query.send(link.source_ip, link.origin_ip)?;
 
         let (written, sent_at) = (link.written.clone(), Instant::now());
-        let deadline =
-            || upload.as_ref().map_or(sent_at, |upload| upload.last_moved().max(sent_at)) + errand.head_within;
+        let deadline = || upload.last_moved().unwrap_or(sent_at) + errand.head_within;
         let response = await_head(link.send(request), written.notified(), &mut permit, deadline).await;
         let response = match response {
             Some(Ok(response)) if response.status() != StatusCode::SWITCHING_PROTOCOLS => response,
@@ -144,7 +144,8 @@ impl Upstream {
                 }
                 None => None,
             };
-            // A challenge may have come during the wait.
+            // A challenge or a reload may have come during the wait.
+            errand.policy.latest().blocks.check(errand.target, errand.policy.purposes)?;
             self.verdicts.check_cool_down(errand.policy, &origin.host).await?;
             if !reuse {
                 self.pool.discard(origin);
@@ -201,6 +202,13 @@ impl Upstream {
             self.pool.put(origin, shared);
         }
         Ok(link)
+    }
+
+    /// Open connections were vetted under the old rules, so none is used again.
+    pub fn adopt(&self, network: &Network) -> Result<(), rustls::Error> {
+        self.dialler.trust(network)?;
+        self.pool.clear();
+        Ok(())
     }
 
     pub fn sweep(&self) {

@@ -51,6 +51,10 @@ impl Pool {
         self.0.lock().remove(origin);
     }
 
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+
     pub fn sweep(&self) {
         self.0.lock().retain(|_, idle| {
             idle.retain(|(link, since)| !link.is_closed() && since.elapsed() < LONGEST_IDLE);

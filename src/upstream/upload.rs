@@ -1,5 +1,6 @@
 //! A request's body on its way to the origin.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -7,7 +8,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
@@ -15,62 +15,57 @@ use tokio::time::{Instant, timeout};
 use crate::policy::{Reason, Refusal};
 use crate::text::{causes, span};
 
-#[derive(Default)]
-pub struct Upload {
-    /// What has been read ahead.
-    front: Bytes,
-    rest: Option<Incoming>,
-    /// Absent for an empty body.
-    progress: Option<Progress>,
-}
+/// A clone is a handle on the same body: one can be given to hyper, and another kept to see how far it has come.
+#[derive(Clone, Default)]
+pub struct Upload(Option<Arc<Mutex<State>>>);
 
-/// When an upload last moved. The wait for a response is counted from there.
-#[derive(Clone)]
-pub struct Progress(Arc<Mutex<Instant>>);
+struct State {
+    /// What has been read ahead.
+    front: Vec<u8>,
+    rest: Option<Incoming>,
+    moved: Option<Instant>,
+}
 
 impl Upload {
     pub fn new(body: Incoming) -> Self {
-        let rest = (!body.is_end_stream()).then_some(body);
-        Self { front: Bytes::new(), progress: rest.is_some().then(Progress::new), rest }
+        Self(
+            (!body.is_end_stream())
+                .then(|| Arc::new(Mutex::new(State { front: Vec::new(), rest: Some(body), moved: None }))),
+        )
     }
 
     pub fn whole(body: Bytes) -> Self {
-        Self { front: body, rest: None, progress: Some(Progress::new()) }
+        Self(Some(Arc::new(Mutex::new(State { front: body.into(), rest: None, moved: None }))))
     }
 
-    /// Reads ahead until the body ends or there are more than `most` bytes, and returns those.
-    pub async fn read_ahead(&mut self, most: usize, silence: Duration) -> Result<Bytes, Refusal> {
-        let mut front = Vec::from(std::mem::take(&mut self.front));
-        while let Some(rest) = self.rest.as_mut().filter(|_| front.len() <= most) {
-            let broken = |cause| Refusal::new(Reason::BadRequest, format!("the request's body broke off: {cause}"));
-            match timeout(silence, rest.frame()).await.map_err(|_| broken(format!("silent for {}", span(silence))))? {
-                Some(frame) => {
-                    front.extend(frame.map_err(|error| broken(causes(&error)))?.into_data().unwrap_or_default())
-                }
-                None => self.rest = None,
-            }
+    /// Reads ahead until the body ends or there are more than `most` bytes, and returns a copy of those.
+    pub async fn read_ahead(&self, most: usize, silence: Duration) -> Result<Vec<u8>, Refusal> {
+        let Some(state) = &self.0 else { return Ok(Vec::new()) };
+        let broken = |cause| Refusal::new(Reason::BadRequest, format!("the request's body broke off: {cause}"));
+        while state.lock().front.len() <= most {
+            let next = timeout(silence, poll_fn(|cx| state.lock().poll_rest(cx))).await;
+            let Some(data) = next.map_err(|_| broken(format!("silent for {}", span(silence))))? else { break };
+            state.lock().front.extend_from_slice(&data.map_err(|error| broken(causes(&error)))?);
         }
-        self.front = front.into();
-        Ok(self.front.clone())
+        Ok(state.lock().front.clone())
     }
 
-    pub(super) fn progress(&self) -> Option<Progress> {
-        self.progress.clone()
+    /// When a piece of it was last sent. The wait for a response is counted from there.
+    pub(super) fn last_moved(&self) -> Option<Instant> {
+        self.0.as_ref()?.lock().moved
     }
 }
 
-impl Progress {
-    fn new() -> Self {
-        Self(Arc::new(Mutex::new(Instant::now())))
-    }
-
-    pub fn last_moved(&self) -> Instant {
-        *self.0.lock()
-    }
-
-    /// hyper drops a body once it has sent it.
-    pub fn is_finished(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
+impl State {
+    /// Trailers end the body unsent, since they would be a way round the rules for headers.
+    fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Bytes>>> {
+        let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
+        let data = ready!(Pin::new(rest).poll_frame(cx))
+            .and_then(|frame| frame.map(|frame| frame.into_data().ok()).transpose());
+        if data.is_none() {
+            self.rest = None;
+        }
+        Poll::Ready(data)
     }
 }
 
@@ -78,23 +73,24 @@ impl Body for Upload {
     type Data = Bytes;
     type Error = hyper::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = match (std::mem::take(&mut self.front), &mut self.rest) {
-            (front, _) if !front.is_empty() => Some(Ok(Frame::data(front))),
-            (_, Some(rest)) => ready!(Pin::new(rest).poll_frame(cx)),
-            (_, None) => None,
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some(mut state) = self.0.as_ref().map(|state| state.lock()) else { return Poll::Ready(None) };
+        let data = match std::mem::take(&mut state.front) {
+            front if front.is_empty() => ready!(state.poll_rest(cx)),
+            front => Some(Ok(front.into())),
         };
-        self.progress.iter().for_each(|progress| *progress.0.lock() = Instant::now());
-        // Trailers would be a way round the rules for headers.
-        Poll::Ready(frame.filter(|frame| !frame.as_ref().is_ok_and(Frame::is_trailers)))
+        state.moved = Some(Instant::now());
+        Poll::Ready(data.map(|data| data.map(Frame::data)))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.front.is_empty() && self.rest.as_ref().is_none_or(Body::is_end_stream)
+        self.size_hint().exact() == Some(0)
     }
 
     fn size_hint(&self) -> SizeHint {
-        let rest = self.rest.as_ref().map_or(Some(0), |rest| rest.size_hint().exact());
-        rest.map(|rest| SizeHint::with_exact(rest + self.front.len() as u64)).unwrap_or_default()
+        let left = self.0.as_ref().map(|state| state.lock()).map_or(Some(0), |state| {
+            Some(state.front.len() as u64 + state.rest.as_ref().map_or(Some(0), |rest| rest.size_hint().exact())?)
+        });
+        left.map(SizeHint::with_exact).unwrap_or_default()
     }
 }

@@ -17,6 +17,11 @@ pub fn paced(keys: &str) -> String {
     format!("sites: [{{match: [a.test], because: Tests, pace: {{{keys}}}}}]\n")
 }
 
+/// The keys of a client whose password is `secret`, for a flow mapping.
+pub fn client(name: &str) -> String {
+    format!("name: {name}, password_sha256: 2bb80d537b1da3e38bd30361aa855686bde0eacd7162fef6a25fe97bf527a25b")
+}
+
 /// A policy file and a state directory.
 pub struct Home(tempfile::TempDir);
 
@@ -143,6 +148,18 @@ impl Gate {
         let mut found = eventually("the query is logged", || Some(matching()).filter(|found| !found.is_empty())).await;
         assert_eq!(found.len(), 1, "{found:?}");
         found.remove(0)
+    }
+
+    /// Changes the policy file, and waits until the proxy has taken it or turned it down.
+    pub async fn reload(&self, policy: &str) {
+        self.after_reload(|| self.home.set_policy(policy)).await;
+    }
+
+    pub async fn after_reload(&self, cause: impl FnOnce()) {
+        let reloads = || self.stderr().matches(" reloaded").count();
+        let before = reloads();
+        cause();
+        eventually("the policy is read again", || (reloads() > before).then_some(())).await;
     }
 
     pub fn stderr(&self) -> String {

@@ -11,7 +11,7 @@ mod site;
 
 use std::time::{Duration, Instant};
 
-pub use gate::{FAST, Gate, Home, paced};
+pub use gate::{FAST, Gate, Home, client, paced};
 pub use scraper::{Got, Scraper};
 pub use site::{Ending, Protocol, Reply, Seen, Site};
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 
+use base64::prelude::*;
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
@@ -21,6 +22,8 @@ pub struct Scraper {
     trusted: String,
     http2: bool,
     headers: Vec<(String, String)>,
+    /// The value of `Proxy-Authorization`.
+    login: Option<String>,
 }
 
 #[derive(Debug)]
@@ -34,7 +37,7 @@ pub struct Got {
 
 impl Scraper {
     pub fn new(proxy: SocketAddr, trusted: String) -> Self {
-        Self { proxy, trusted, http2: false, headers: Vec::new() }
+        Self { proxy, trusted, http2: false, headers: Vec::new(), login: None }
     }
 
     /// Speaks HTTP/2 inside tunnels.
@@ -45,6 +48,11 @@ impl Scraper {
     /// Trusts the sites' own certificates, and not the proxy's.
     pub fn trusting_sites(self) -> Self {
         Self { trusted: pki::SITE_CA.pem(), ..self }
+    }
+
+    /// With a proxy user name and password, as `name:password`.
+    pub fn login(self, pair: &str) -> Self {
+        Self { login: Some(format!("Basic {}", BASE64_STANDARD.encode(pair))), ..self }
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
@@ -69,6 +77,8 @@ impl Scraper {
         let body = Full::new(body.into());
         let response = if !secure {
             let request = request.uri(url).header("host", authority.rsplit('@').next().unwrap());
+            let request =
+                self.login.iter().fold(request, |request, login| request.header("proxy-authorization", login));
             over_http1(TcpStream::connect(self.proxy).await?, request.body(body).unwrap()).await
         } else if self.http2 {
             self.http2_to(authority).await.send_request(request.uri(url).body(body).unwrap()).await
@@ -90,7 +100,10 @@ impl Scraper {
     pub async fn tunnel(&self, authority: &str) -> io::Result<TcpStream> {
         let mut stream = TcpStream::connect(self.proxy).await?;
         stream.set_nodelay(true)?;
-        stream.write_all(format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n\r\n").as_bytes()).await?;
+        let login = self.login.as_ref().map(|login| format!("Proxy-Authorization: {login}\r\n")).unwrap_or_default();
+        stream
+            .write_all(format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{login}\r\n").as_bytes())
+            .await?;
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             head.push(stream.read_u8().await?.into());

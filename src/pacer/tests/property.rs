@@ -189,7 +189,7 @@ async fn crawl(plans: &[Planned], settings: Settings, crawl_delay: Duration) {
     rig.pacer.store.lock().save_pace("a.test", &crate::policy::pace::State::new(9309)).unwrap();
     let log = RefCell::new(Vec::new());
     join_all(plans.iter().zip(0..).map(|(plan, number)| {
-        let (rig, log, ticket) = (&rig, &log, Ticket { kind: plan.kind, number });
+        let (rig, log, ticket) = (&rig, &log, Ticket { kind: plan.kind, team: 0, number });
         play(rig, plan, ticket, move |event| log.borrow_mut().push((rig.started.elapsed(), ticket, event)))
     }))
     .await;

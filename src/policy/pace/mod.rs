@@ -45,6 +45,8 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket {
     pub kind: Kind,
+    /// Which of the gateway's clients wants a page, or 0. Teams take turns.
+    pub team: usize,
     pub number: u64,
 }
 

@@ -13,6 +13,8 @@ use super::{Cause, Claim, Forecast, Kind, Moment, Now, State, Ticket};
 #[derive(Debug)]
 pub struct Queue<W> {
     waiting: BTreeMap<Ticket, W>,
+    /// Whose page went last.
+    last_team: usize,
     in_flight: u32,
     turn: Option<Box<Claim>>,
 }
@@ -28,7 +30,7 @@ pub enum Step {
 
 impl<W> Default for Queue<W> {
     fn default() -> Self {
-        Self { waiting: BTreeMap::new(), in_flight: 0, turn: None }
+        Self { waiting: BTreeMap::new(), last_team: 0, in_flight: 0, turn: None }
     }
 }
 
@@ -41,14 +43,30 @@ impl<W> Queue<W> {
         self.waiting.remove(&ticket);
     }
 
-    /// In order. The first has to poll again after any change.
+    /// The next to go, who has to poll again after any change. Each team's pages go in the order in which they
+    /// came, and the teams in rotation, so that one team's backlog starves no other.
+    pub fn first(&self) -> Option<(&Ticket, &W)> {
+        let lowest = self.waiting.first_key_value()?;
+        let next_team = Ticket { kind: Kind::Page, team: self.last_team + 1, number: 0 };
+        self.waiting.range(next_team..).next().filter(|_| lowest.0.kind == Kind::Page).or(Some(lowest))
+    }
+
+    /// How many of its kind will go before `ticket`, at the least.
+    fn ahead_of(&self, ticket: Ticket) -> usize {
+        let from = |team| self.waiting.range(Ticket { team, number: 0, ..ticket }..).map(|(other, _)| other);
+        let own = from(ticket.team).take_while(|other| **other < ticket).count();
+        let next_team = |after: usize| from(after).next().filter(|other| other.kind == ticket.kind).map(|other| other.team);
+        let others = std::iter::successors(next_team(0), |team| next_team(team + 1)).filter(|team| *team != ticket.team);
+        own + others.map(|team| from(team).take(own).take_while(|other| other.team == team).count()).sum::<usize>()
+    }
+
     pub fn waiters(&self) -> impl Iterator<Item = &W> {
         self.waiting.values()
     }
 
     /// On [`Step::Go`] the request has left the queue and is in flight.
     pub fn poll(&mut self, state: &State, claim: &Claim, now: Now) -> Step {
-        let is_first = self.waiting.keys().next() == Some(&claim.ticket);
+        let is_first = self.first().is_some_and(|(first, _)| *first == claim.ticket);
         if !is_first || self.turn.is_some() || self.in_flight >= claim.settings.concurrency {
             return Step::Blocked;
         }
@@ -57,6 +75,9 @@ impl<W> Queue<W> {
             return Step::Until(now.plus(wait).steady);
         }
         self.waiting.remove(&claim.ticket);
+        if claim.ticket.kind == Kind::Page {
+            self.last_team = claim.ticket.team;
+        }
         self.in_flight += 1;
         self.turn = state.counts_sends(claim, now.steady).then(|| claim.clone().into());
         Step::Go
@@ -91,10 +112,9 @@ impl<W> Queue<W> {
     pub fn forecast(&self, state: &State, claim: &Claim, now: Now) -> Forecast {
         let (wait, cause) = state.wait(claim, now);
         let (ticket, gap) = (claim.ticket, claim.least_gap());
-        let alike = self.waiting.range(Ticket { number: 0, ..ticket }..ticket);
         let connecting = self.turn.as_ref().is_some_and(|turn| turn.ticket.kind == ticket.kind);
         // Counting takes time, and without a gap the count would change nothing.
-        let ahead = if gap.is_zero() { 0 } else { alike.count() + usize::from(connecting) };
+        let ahead = if gap.is_zero() { 0 } else { self.ahead_of(ticket) + usize::from(connecting) };
         let ahead = u32::try_from(ahead).unwrap_or(u32::MAX);
         let pauses = claim.settings.pause.map(|pause| pause.length.saturating_mul(ahead / pause.every));
         let cause = match cause {

@@ -1,0 +1,79 @@
+//! `clients`: the teams that share a gateway.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::keys::IdentityKeys;
+use super::values::{Cidr, ClientName, PasswordHash, Rate};
+use super::{Flags, Mistake, identity, purposes};
+use crate::policy::Policy;
+use crate::policy::client::Account;
+use crate::purpose::Purpose;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an entry such as `{name: pricing, from: [10.1.0.0/16]}`")]
+pub struct ClientKeys {
+    /// Its proxy user name, and its name in the log.
+    name: ClientName,
+    /// The SHA-256 of its proxy password, as `politegate client add` prints it.
+    pub password_sha256: Option<PasswordHash>,
+    /// The addresses that it comes from. With a password too, both have to match.
+    #[serde(default)]
+    from: Vec<Cidr>,
+    /// The most that it may ask for, over all hosts.
+    rate: Option<Rate>,
+    /// What its crawl is for.
+    purposes: Option<Vec<Purpose>>,
+    /// Laid over the top-level identity, key by key.
+    #[serde(default)]
+    identity: IdentityKeys,
+}
+
+/// `shared` is the top-level identity, and `gateway` the policy that has come of the top-level keys.
+pub fn build(entries: &[ClientKeys], shared: &IdentityKeys, gateway: &Policy) -> Result<Arc<[Account]>, Mistake> {
+    let account = |(index, entry): (usize, &ClientKeys)| {
+        entry
+            .fits_after(&entries[..index])
+            .and_then(|()| entry.account(index + 1, shared, gateway))
+            .map_err(|mistake| mistake.under(&format!("clients[{index}]")))
+    };
+    entries.iter().enumerate().map(account).collect()
+}
+
+impl ClientKeys {
+    fn fits_after(&self, earlier: &[Self]) -> Result<(), Mistake> {
+        if self.password_sha256.is_none() && self.from.is_empty() {
+            return Err(Mistake::at("name", "anyone could be this client; give it `password_sha256`, `from`, or both"));
+        }
+        if earlier.iter().any(|other| other.name.0 == self.name.0) {
+            return Err(Mistake::at("name", format!("{} is an earlier client's name too", self.name.0)));
+        }
+        let by_address =
+            || earlier.iter().filter(|other| other.password_sha256.is_none()).flat_map(|other| &other.from);
+        if !self.from.is_empty() && self.from.iter().all(|own| by_address().any(|taken| taken.0.contains(&own.0))) {
+            return Err(Mistake::at(
+                "from",
+                "an earlier client has all these addresses, and the first match wins; move this one up",
+            ));
+        }
+        Ok(())
+    }
+
+    fn account(&self, team: usize, shared: &IdentityKeys, gateway: &Policy) -> Result<Account, Mistake> {
+        let policy = Policy {
+            identity: identity::build(&self.identity.clone().over(shared), &Flags::default())?,
+            purposes: purposes("purposes", self.purposes.as_deref())?.unwrap_or(gateway.purposes),
+            ..gateway.clone()
+        };
+        Ok(Account {
+            name: self.name.0.as_str().into(),
+            team,
+            password: self.password_sha256.as_ref().map(|hash| hash.digest),
+            from: self.from.iter().map(|cidr| cidr.0).collect(),
+            gap: self.rate.map(|rate| rate.0),
+            policy: policy.into(),
+        })
+    }
+}

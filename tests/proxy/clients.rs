@@ -1,0 +1,137 @@
+//! Many teams behind one gateway.
+
+use futures_util::future::join_all;
+use serde_json::json;
+
+use crate::support::{FAST, Gate, Home, Reply, Site, assert_spaced, client, eventually, paced};
+
+#[tokio::test]
+async fn only_a_client_gets_through_and_no_password_is_logged_or_passed_on() {
+    let gate = Gate::start(&format!("{FAST}clients: [{{{}}}, {{name: far, from: [10.0.0.0/8]}}]", client("a"))).await;
+    let (site, secure) = (Site::http(), Site::https());
+    for scraper in [
+        gate.scraper(),
+        gate.scraper().login("a:wrong"),
+        gate.scraper().login("far:"),
+        gate.scraper().login("secret:a"),
+    ] {
+        let got = scraper.get(&site.url("/")).await;
+        assert_eq!(
+            (got.outcome(), got.header("proxy-authenticate")),
+            ((407, "proxy-auth"), Some("Basic realm=\"politegate\""))
+        );
+        assert_eq!(gate.record(&got).await["client"], json!(null));
+        assert!(scraper.tunnel("a.test:443").await.unwrap_err().to_string().starts_with("HTTP/1.1 407"));
+    }
+    assert_eq!(site.connections(), 0);
+    for site in [site, secure] {
+        let got = gate.scraper().login("a:secret").get(&site.url("/")).await;
+        assert_eq!((got.status, &gate.record(&got).await["client"]), (200, &json!("a")));
+        assert!(site.seen().iter().all(|seen| seen.header("proxy-authorization").is_none()));
+    }
+    let log = [gate.home.log_lines("queries"), gate.home.log_lines("policy")].concat().concat();
+    assert!(!log.contains("secret") && !log.contains("2bb80d53"));
+}
+
+#[tokio::test]
+async fn the_first_match_wins_and_a_wrong_password_never_falls_through() {
+    let clients =
+        format!("[{{{}}}, {{{}, from: [10.0.0.1]}}, {{name: local, from: [127.0.0.0/8]}}]", client("a"), client("b"));
+    let (gate, site) = (Gate::start(&format!("{FAST}clients: {clients}")).await, Site::http());
+    for (login, name) in
+        [("a:secret", json!("a")), ("other:x", json!("local")), ("a:wrong", json!(null)), ("b:secret", json!(null))]
+    {
+        assert_eq!(
+            gate.record(&gate.scraper().login(login).get(&site.url("/")).await).await["client"],
+            name,
+            "{login}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn without_clients_a_user_name_is_a_label() {
+    let (gate, site) = (Gate::start(FAST).await, Site::https());
+    assert_eq!(gate.record(&gate.scraper().login("job-7:").get(&site.url("/")).await).await["client"], "job-7");
+}
+
+#[tokio::test]
+async fn each_client_has_its_own_identity_and_purposes_and_is_not_bound_by_anothers_verdict() {
+    let miner = "purposes: [tdm], identity: {note: prices, contact: prices@acme.example}";
+    let clients = format!(
+        "[{{{}}}, {{{}, {miner}}}, {{{}, identity: {{name: OtherBot}}}}]",
+        client("ai"),
+        client("miner"),
+        client("other")
+    );
+    let gate = Gate::start(&format!("{FAST}block: [{{match: [b.test], reason: Terms}}]\nclients: {clients}")).await;
+    let site = Site::https()
+        .robots("User-agent: OtherBot\nDisallow: /")
+        .with("/", Reply::text("words").header("X-Robots-Tag", "noai"));
+    let get = async |name: &str, url: String| gate.scraper().login(&format!("{name}:secret")).get(&url).await;
+    assert_eq!(get("ai", site.url("/")).await.status, 451);
+    let mined = get("miner", site.url("/")).await;
+    assert_eq!((mined.text().as_str(), &gate.record(&mined).await["purposes"]), ("words", &json!(["tdm"])));
+    let seen = &site.pages()[1];
+    assert_eq!(
+        (seen.header("user-agent"), seen.header("from")),
+        (Some("PoliteBot/1.0 (prices@acme.example; prices)"), Some("prices@acme.example"))
+    );
+    assert_eq!(get("other", site.url("/")).await.outcome(), (403, "robots-disallow"));
+    assert_eq!(get("miner", site.url_on("b.test", "/")).await.outcome(), (403, "blocklist"));
+    assert_eq!(site.asked_for("/robots.txt").len(), 1);
+}
+
+#[tokio::test]
+async fn a_name_of_its_own_does_not_free_a_client_from_the_gateways_crawl_delay() {
+    let gate = Gate::start(&format!("{FAST}clients: [{{{}, identity: {{name: OtherBot}}}}]", client("a"))).await;
+    let site = Site::http().robots("User-agent: PoliteBot\nCrawl-delay: 0.4");
+    join_all([(); 3].map(async |()| gate.scraper().login("a:secret").get(&site.url("/")).await)).await;
+    assert_eq!(site.pages().len(), 3);
+    assert_spaced(&site.pages(), 400);
+}
+
+#[tokio::test]
+async fn a_client_past_its_rate_is_refused_and_no_other_is() {
+    let gate = Gate::start(&format!("{FAST}clients: [{{{}, rate: 1/h}}, {{{}}}]", client("a"), client("b"))).await;
+    let site = Site::http();
+    for (login, outcome) in [("a:secret", (200, "")), ("a:secret", (429, "client-rate")), ("b:secret", (200, ""))] {
+        let got = gate.scraper().login(login).get(&site.url("/")).await;
+        assert_eq!((got.outcome(), got.header("retry-after").is_some()), (outcome, outcome.0 == 429));
+    }
+    assert_eq!(site.pages().len(), 2);
+}
+
+#[tokio::test]
+async fn client_add_completes_the_gateway_preset_which_may_then_listen_anywhere() {
+    let home = Home::new("");
+    let preset = home.output(&["policy", "init", "gateway"]).1;
+    home.write("policy.yaml", &preset);
+    let (status, _, said) = home.output(&["serve", "--contact", "a@acme.example", "--listen", "0.0.0.0:0"]);
+    assert!(status == 2 && said.contains("open proxy"), "{said}");
+
+    let (_, lines, said) = home.output(&["client", "add", "007"]);
+    let password = said.lines().find_map(|line| line.strip_prefix("password: ")).unwrap();
+    assert!(!lines.contains(password));
+    home.set_policy(&format!("{FAST}{preset}{lines}"));
+    let (gate, site) = (home.serve(&["--contact", "a@acme.example"]).await, Site::http());
+    assert_eq!(gate.get(&site.url("/")).await.status, 407);
+    assert_eq!(gate.scraper().login(&format!("007:{password}")).get(&site.url("/")).await.status, 200);
+    assert_eq!(gate.home.output(&["check", &site.url("/")]).0, 0);
+}
+
+#[tokio::test]
+async fn clients_take_turns_on_a_host_so_that_a_backlog_starves_nobody() {
+    let clients = format!("clients: [{{{}}}, {{{}}}]", client("a"), client("b"));
+    let (gate, site) = (Gate::start(&format!("{}{clients}", paced("interval: 400ms"))).await, Site::http());
+    let ask = |name: &'static str, count| {
+        let (scraper, url) = (gate.scraper().login(&format!("{name}:secret")), site.url(&format!("/{name}")));
+        tokio::spawn(async move { join_all((0..count).map(|_| scraper.get(&url))).await })
+    };
+    ask("a", 100);
+    eventually("the backlog is being served", || site.pages().pop()).await;
+    ask("b", 3).await.unwrap();
+    let order = site.page_targets().concat();
+    assert!(order.contains("/b/a/b/a/b"), "{order}");
+    assert_spaced(&site.pages(), 400);
+}
