@@ -41,11 +41,15 @@ pub fn in_page(status: StatusCode, page: &Page) -> Option<String> {
 
 fn on_any_status(status: u16, page: &Page, outline: &Outline) -> Option<&'static str> {
     let stops = status == 403 || is_bare(outline);
-    let is_anubis = |address: &str| !address.contains("//") && address.contains("/.within.website/x/cmd/anubis/");
+    let is_anubis = |address: &str| {
+        regex!(r"^/[^/]*(?:/[^/]+)*/x/cmd/anubis/static/(?:js/|img/reject)").is_match(address)
+            && !address.starts_with("//")
+    };
     // Imperva adds its script to ordinary pages too. Its challenge loads nothing else and shows nothing.
     let is_imperva = |(_, address): &(String, String)| address.contains("_Incapsula_Resource");
-    let imperva_alone =
-        outline.loads.iter().all(is_imperva) && (outline.text.is_empty() || outline.text.contains("Incapsula"));
+    let imperva_alone = page.title.is_empty()
+        && outline.loads.iter().all(is_imperva)
+        && (outline.text.is_empty() || outline.text.contains("Incapsula"));
     first([
         (has_name(outline, "script#anubis_challenge"), "Anubis: a script with the id anubis_challenge"),
         (stops && outline.loads.iter().any(|(_, address)| is_anubis(address)), "Anubis: a page made of its assets"),
@@ -174,6 +178,8 @@ mod tests {
             (200, "<div id=app></div><script src=/app.js></script><script src=/_Incapsula_Resource?a></script>"),
             (200, "<p>Open daily<script src=/_Incapsula_Resource?a></script>"),
             (200, "<img src=https://b.test/.within.website/x/cmd/anubis/static/img/happy.webp>"),
+            (200, "<p>Our mascot<img src=/.within.website/x/cmd/anubis/static/img/happy.webp>"),
+            (200, "<title>App</title><script>draw()</script><script src=/_Incapsula_Resource?a></script>"),
             (200, "<div class=g-recaptcha></div>"),
             (200, "<form><input name=email><div id=px-captcha></div></form>"),
             (403, "<form><textarea></textarea><div class=h-captcha></div></form>"),

@@ -9,6 +9,7 @@ use regex::regex;
 use url::form_urlencoded;
 
 use crate::page::{self, field};
+use crate::target::names_password;
 
 /// The values of a switch such as `show_password`, and of a field that was left empty.
 const NOT_SECRETS: [&str; 10] = ["", "0", "1", "true", "false", "on", "off", "yes", "no", "null"];
@@ -59,13 +60,9 @@ fn has_password<'a>(fields: impl Iterator<Item = Field<'a>>) -> bool {
             continue;
         }
         let name: String = name.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect();
-        let is_password = regex!(
-            "(?:password|passwd|passphrase|passcode|pwd|pswd|passwort|kennwort|motdepasse|wachtwoord)\
-             (?:confirm|confirmation|hash|field|input|text|box|textbox)?$|(?:user|login)(?:pass|pw)$"
-        );
         user |= regex!("(?:user|username|userid|login|email|account)$|^(?:name|uid|usr|u)$").is_match(&name);
         pass |= matches!(name.as_str(), "pass" | "pw" | "psw");
-        if is_password.is_match(&name) || (user && pass) {
+        if names_password(&name) || (user && pass) {
             return true;
         }
     }

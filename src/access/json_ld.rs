@@ -35,6 +35,10 @@ pub fn work<'a>(types: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     })
 }
 
+fn is_media(kind: &str) -> bool {
+    kind.to_ascii_lowercase().ends_with("object")
+}
+
 /// `False`, from `https://schema.org/False` or `schema:False`.
 fn local_name(term: &str) -> &str {
     term.trim().trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default()
@@ -48,6 +52,10 @@ struct Summary {
     locked: Option<String>,
     /// The same, leaving out works that stand alone: as parts, those are a list of other pages.
     locked_part: Option<String>,
+    /// Whether it is a work, other than a video or the like, that is said to be free.
+    is_free: bool,
+    /// The length of a list.
+    items: usize,
 }
 
 impl<'de> Deserialize<'de> for Summary {
@@ -64,32 +72,42 @@ impl<'de> Visitor<'de> for Summary {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        let (mut types, mut not_free, mut stands_alone, mut inner) = (Vec::new(), false, false, None);
+        let (mut types, mut flags, mut stands_alone, mut inner) = (Vec::new(), Vec::new(), false, None);
         while let Some(key) = map.next_key::<String>()? {
             let mut value = || map.next_value::<Self>();
             match local_name(&key).to_ascii_lowercase().as_str() {
                 "@type" => types = value()?.words,
                 "@id" | "@value" => self.words = value()?.words,
-                "isaccessibleforfree" => not_free |= value()?.words.iter().any(|word| is_false(word)),
+                "isaccessibleforfree" => flags = value()?.words,
                 "url" | "headline" => stands_alone |= !value()?.words.is_empty(),
-                "@graph" | "mainentity" | "mainentityofpage" => inner = inner.or(value()?.locked),
+                "@graph" | "mainentityofpage" => inner = inner.or(value()?.locked),
+                "mainentity" => {
+                    inner = inner.or(value().map(|main| if main.items > 1 { main.locked_part } else { main.locked })?)
+                }
                 "haspart" => inner = inner.or(value()?.locked_part),
                 _ => drop(map.next_value::<IgnoredAny>()?),
             }
         }
-        let own = work(types.iter().map(String::as_str)).filter(|_| not_free);
+        let kind = work(types.iter().map(String::as_str));
+        let own = kind.filter(|_| flags.iter().any(|flag| is_false(flag)));
+        self.is_free = kind.is_some_and(|kind| !is_media(kind)) && !flags.is_empty() && own.is_none();
         self.locked = own.map(str::to_owned).or(inner);
         self.locked_part = self.locked.clone().filter(|_| !stands_alone || own == Some("WebPageElement"));
         Ok(self)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
-        while let Some(item) = items.next_element::<Self>()? {
+        let mut media = None;
+        while let Some(mut item) = items.next_element::<Self>()? {
+            (self.items, self.is_free) = (self.items + 1, self.is_free || item.is_free);
+            media = media.or(item.locked.take_if(|kind| is_media(kind)));
             self.words.extend(item.words);
             self.words.truncate(MOST_WORDS);
             self.locked = self.locked.or(item.locked);
             self.locked_part = self.locked_part.or(item.locked_part);
         }
+        // A free article that embeds a paid video is still free.
+        self.locked = self.locked.or(media.filter(|_| !self.is_free));
         Ok(self)
     }
 

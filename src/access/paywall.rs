@@ -53,6 +53,7 @@ mod tests {
             ("{'hasPart': [1, -1, 0.5, null, {'cssSelector': '.paid', FREE: 'false'}]}", "an item"),
             ("[{FREE: 'http://schema.org/False', '@type': ['Thing', 'schema:BlogPosting']}]", "BlogPosting"),
             ("{'@type': 'WebPage', 'mainEntity': {'@type': 'Recipe', 'url': '/', FREE: {'@value': false}}}", "Recipe"),
+            ("[{'@type': 'VideoObject', FREE: false}, {'@type': 'WebPage'}]", "VideoObject"),
             ("//<![CDATA[\n{'@type': 'Article', 'text': 'a\nb', FREE: false};\n//]]>", "Article"),
         ] {
             let evidence = format!("JSON-LD isAccessibleForFree: false, on {work}");
@@ -70,6 +71,8 @@ mod tests {
             "{'@type': 'NewsArticle', FREE: null, 'text': 'isAccessibleForFree: false'}",
             "{'@type': 'ItemList', 'itemListElement': [{'@type': 'NewsArticle', FREE: false}]}",
             "{'@type': 'CollectionPage', 'hasPart': [{'@type': 'NewsArticle', 'url': '/a', FREE: false}]}",
+            "{'@type': 'CollectionPage', 'mainEntity': [{'url': '/a', FREE: false}, {'url': '/b', FREE: false}]}",
+            "{'@graph': [{'@type': 'VideoObject', FREE: false}, {'@type': 'NewsArticle', FREE: true}]}",
             "{'@type': 'NewsArticle', FREE: false",
             &"[".repeat(100_000),
         ] {

@@ -58,6 +58,9 @@ fn reworded(problem: &str) -> String {
         Some("unknown field ") => "key",
         Some("unknown variant ") => "value",
         _ if problem.contains("expected a sequence") => return format!("{problem}; write a list as [a, b]"),
+        _ if problem.starts_with("invalid type: string") && problem.ends_with("u32") => {
+            return format!("{problem}; write a whole number, without quotes");
+        }
         _ if problem.contains("cannot start any token") || problem.contains("tab character") => {
             return format!("{problem}; indent with spaces, not tabs, and put quotes round unusual text");
         }

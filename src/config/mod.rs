@@ -31,6 +31,7 @@ use self::values::{Site, Size, Span};
 use crate::policy::address::Network;
 use crate::policy::{Limits, Policy};
 use crate::purpose::{Purpose, Purposes};
+use crate::target::secrets_in;
 use crate::text::{sha256, size};
 
 /// The policies that `policy init` writes.
@@ -152,7 +153,7 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
     // Where the file lies is no part of what it says.
     let flags = Flags { policy: None, ..flags.clone() };
     let hashes = keys.clients.iter().filter_map(|client| client.password_sha256.as_ref());
-    let text = hashes.fold(text, |text, hash| text.replace(&hash.written, "***"));
+    let text = hashes.fold(secrets_in(&text).into_owned(), |text, hash| text.replace(&hash.written, "***"));
     let source = Source { text, flags, files: files.digests.clone(), politegate: env!("CARGO_PKG_VERSION") };
     let hash = sha256(&serde_json::to_vec(&source).unwrap_or_default()).into();
     let mut policy = Policy {

@@ -241,7 +241,8 @@ mod tests {
 
     /// The limits for `a.test`, or the mistake.
     fn limits(yaml: &str) -> Result<Vec<String>, String> {
-        let loaded = build(yaml.to_owned(), "policy.yaml", &Flags::default()).map_err(|mistake| mistake.to_string())?;
+        let loaded = build(yaml.to_owned(), "policy.yaml", &Flags::default(), &mut crate::config::Files::beside(None))
+            .map_err(|mistake| mistake.to_string())?;
         Ok(loaded.policy.rules_for(&"a.test".parse().unwrap()).pace.further_limits(&Asked::default()))
     }
 

@@ -174,3 +174,10 @@ fn every_preset_loads() {
         assert_eq!(load_files(&[("policy.yaml", text.as_bytes())]).err(), None, "{name}");
     }
 }
+
+#[test]
+fn the_text_that_is_logged_has_no_secret() {
+    let yaml = "registries: {do-not-train: {url: 'https://me:hunter2@a.test/?apikey=hunter2&v=2'}}";
+    let source = load_files(&[("policy.yaml", yaml.as_bytes())]).unwrap().source;
+    assert_eq!(source.text, "registries: {do-not-train: {url: 'https://***@a.test/?apikey=***&v=2'}}");
+}

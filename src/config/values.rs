@@ -12,8 +12,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 
 use crate::hours::{DAY, Window};
-use crate::policy::pace::Interval;
 use crate::policy::client::Digest;
+use crate::policy::pace::Interval;
 use crate::target::{Host, Pattern, Target};
 
 /// A value that is written as one piece of text. The error says what would be right.

@@ -13,7 +13,8 @@ pub enum Kind {
     Text,
     /// A file that can carry signals: JPEG, PNG, WebP, AVIF, PDF or EPUB.
     Media,
-    /// All else. That includes event streams, which may never end and so must not be held.
+    /// Messages that may never end, and so must not be held.
+    Stream,
     Other,
 }
 
@@ -26,16 +27,17 @@ impl Kind {
         let media_type = field::media_type(content_type);
         Some(match media_type.split_once('/')? {
             ("text", "html") | ("application", "xhtml+xml") => Self::Html,
-            ("text", "event-stream") | ("application", "x-ndjson" | "ndjson" | "stream+json") => Self::Other,
+            ("text", "event-stream") | ("multipart", "x-mixed-replace") | (_, "stream+json") => Self::Stream,
+            (_, subtype) if subtype.starts_with("grpc") => Self::Stream,
             ("image", "jpeg" | "png" | "webp" | "avif") | ("application", "pdf" | "x-pdf" | "epub+zip") => Self::Media,
-            ("text", _) | ("application", "json" | "xml" | "javascript" | "x-javascript" | "yaml" | "csv") => {
+            // A browser shows XHTML under this type too.
+            (_, "xml") => return None,
+            ("text", _) | ("application", "json" | "x-ndjson" | "ndjson" | "jsonl" | "javascript" | "x-javascript") => {
                 Self::Text
             }
             (_, subtype) if subtype.ends_with("+json") || subtype.ends_with("+xml") => Self::Text,
-            // Browsers go by an image's bytes, whichever image type it is served as.
-            ("image", _) | (_, "*" | "unknown" | "octet-stream") => return None,
-            ("application", "zip" | "download" | "x-download" | "force-download") => return None,
-            _ => Self::Other,
+            ("audio" | "video" | "font", _) => Self::Other,
+            _ => return None,
         })
     }
 
@@ -92,8 +94,21 @@ mod tests {
             (Some(Kind::Html), &["TEXT/HTML; charset=utf-8", "application/xhtml+xml", "text/html;;"][..]),
             (Some(Kind::Text), &["text/plain", "text/csv", "application/json", "application/ld+json", "image/svg+xml"]),
             (Some(Kind::Media), &["image/jpeg", "image/avif", "application/pdf", "application/epub+zip"]),
-            (Some(Kind::Other), &["text/event-stream", "application/x-ndjson", "video/mp4", "application/grpc"]),
-            (None, &["", "html", "*/*", "unknown/unknown", "binary/octet-stream", "image/jpg", "application/zip"]),
+            (Some(Kind::Stream), &["text/event-stream", "application/grpc+json"]),
+            (Some(Kind::Other), &["video/mp4", "font/woff2"]),
+            (
+                None,
+                &[
+                    "",
+                    "html",
+                    "*/*",
+                    "unknown/unknown",
+                    "binary/octet-stream",
+                    "image/jpg",
+                    "application/jpg",
+                    "text/xml",
+                ],
+            ),
         ] {
             for media_type in types {
                 assert_eq!(Kind::declared(Some(&HeaderValue::from_static(media_type))), kind, "{media_type}");

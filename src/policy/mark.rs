@@ -4,10 +4,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Findings, Handling, Reason, Refusal, SiteRules, cool_down, optout};
+use super::{Findings, Handling, Limits, Reason, Refusal, SiteRules, cool_down, optout};
 use crate::access::personal_data;
 use crate::purpose::Purposes;
 use crate::signal::{Reservation, Signal};
+use crate::text::size;
 
 /// Each with its evidence. The names are stored in `state.db`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,7 +20,11 @@ pub enum Mark {
     Metered(String),
     Login(String),
     PersonalData(Vec<personal_data::Kind>),
-    /// The body cannot be read in full, as when it is too large.
+    /// Only this many bytes of the body were read.
+    TooLarge {
+        limit: usize,
+    },
+    /// The body is damaged, or too intricate to be read to its end.
     Unreadable(String),
     /// The body was not read in full this time.
     Unread(String),
@@ -28,9 +33,12 @@ pub enum Mark {
 }
 
 impl Mark {
-    /// Whether asking again would show it again.
-    pub fn lasts(&self) -> bool {
-        matches!(self, Self::OptOut(_) | Self::Paywall(_) | Self::PersonalData(_) | Self::Unreadable(_))
+    /// Whether asking again under these `limits` would show it again.
+    pub fn lasts(&self, limits: &Limits) -> bool {
+        match self {
+            Self::TooLarge { limit } => [limits.page, limits.file].contains(limit),
+            _ => matches!(self, Self::OptOut(_) | Self::Paywall(_) | Self::PersonalData(_) | Self::Unreadable(_)),
+        }
     }
 
     /// What the policy does about this, unless it is no concern of this crawl.
@@ -48,6 +56,11 @@ impl Mark {
             }
             Self::Unreadable(evidence) | Self::Unread(evidence) => {
                 (access.uninspected, refusal(Reason::Uninspected, evidence, "access.uninspected"))
+            }
+            Self::TooLarge { limit } => {
+                let evidence = format!("only the first {} of the body were inspected", size(*limit));
+                let setting = "access.uninspected, limits.page, limits.file";
+                (access.uninspected, refusal(Reason::Uninspected, &evidence, setting))
             }
             Self::PartOfPage(evidence) => (Handling::Enforce, Refusal::new(Reason::Uninspected, evidence)),
             Self::Metered(_) | Self::Login(_) => return None,

@@ -117,7 +117,8 @@ impl Proxy {
         let robots = self.sites.robots(case.policy, target.origin(), &judge.identity.name).await?;
         robots::judge(target, robots.standing(), &rules.robots, &mut record.robots, &mut record.findings)?;
         let (interval, wall) = (rules.pace.interval.least, self.clock.read().wall);
-        let mut kept = |robots: &Robots| robots::kept_pace(robots.standing(), &rules.robots, interval, wall, &mut record.findings);
+        let mut kept =
+            |robots: &Robots| robots::kept_pace(robots.standing(), &rules.robots, interval, wall, &mut record.findings);
         let mut asked = kept(&robots);
         if judge.gateway_name != judge.identity.name {
             let of_gateway = kept(&self.sites.robots(case.policy, target.origin(), &judge.gateway_name).await?);
@@ -182,14 +183,16 @@ impl Proxy {
     /// Refuses a URL that was withheld and would be again.
     async fn recall(&self, case: Case<'_>, record: &mut Record) -> Result<(), Refusal> {
         let (Case { judge, target, .. }, rules) = (case, case.rules());
-        match self.upstream.verdicts.recall(target, &judge.identity.name, rules.robots.ttl).await? {
-            Some((seen, marks)) if mark::stop(&marks, rules, judge.purposes) => {
-                case.weigh(&marks, record).map_err(|refusal| Refusal {
-                    evidence: format!("{} (remembered from {seen:.0})", refusal.evidence),
-                    ..refusal
-                })
-            }
-            _ => Ok(()),
+        let recalled = self.upstream.verdicts.recall(target, &judge.identity.name, rules.robots.ttl).await?;
+        let Some((seen, mut marks)) = recalled else { return Ok(()) };
+        marks.retain(|mark| mark.lasts(&judge.limits));
+        if !mark::stop(&marks, rules, judge.purposes) {
+            return Ok(());
         }
+        let dated = |refusal: Refusal| Refusal {
+            evidence: format!("{} (remembered from {seen:.0})", refusal.evidence),
+            ..refusal
+        };
+        case.weigh(&marks, record).map_err(dated)
     }
 }

@@ -118,9 +118,13 @@ impl Proxy {
         head.headers.insert(header::ACCEPT, HeaderValue::from_static("*/*"));
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip, deflate, br, zstd"));
         let fetching = async {
-            // Another policy may judge, but it cannot make this proxy ask for what its own forbids.
+            // Another policy may have other purposes, but this proxy's block list, robots.txt and cool-downs stand.
             if !Arc::ptr_eq(case.judge, case.policy) {
                 let own = Case::new(case.policy, case.target);
+                if own.rules().intercept != case.rules().intercept {
+                    let evidence = "the running proxy has another setting for this host, and only it can fetch";
+                    return Err(Refusal::new(Reason::Unsupported, evidence).setting("sites.intercept, --passthrough"));
+                }
                 let mut aside = query.clone();
                 self.screen(own, &mut aside)?;
                 self.consult_robots(own, &mut aside).await?;

@@ -15,7 +15,7 @@ use crate::audit::events::Record;
 use crate::disk::unblock;
 use crate::policy::inspect::{self, Inspection, Plan, Shown, Sniff};
 use crate::policy::mark::{self, Mark};
-use crate::policy::{Reason, Refusal};
+use crate::policy::{Handling, Refusal};
 use crate::signal::rsl;
 
 /// Reading this much takes less time than handing it to another thread.
@@ -44,9 +44,9 @@ impl Proxy {
         let gathered = gathering.await;
         marks.sort_by_key(|mark| !matches!(mark, Mark::Challenge(_)));
         let verdict = case.weigh(&marks, record).and(gathered);
-        if let Err(refusal) = &verdict {
-            self.learn(case, refusal, marks, head.status == StatusCode::OK && method == Method::GET).await;
-        }
+        let is_the_resource =
+            matches!(head.status, StatusCode::OK | StatusCode::PARTIAL_CONTENT) && method == Method::GET;
+        self.learn(case, marks, is_the_resource).await;
         verdict
     }
 
@@ -110,12 +110,16 @@ impl Proxy {
     }
 
     /// Makes sure that the site does not have to show us the same again.
-    async fn learn(&self, case: Case<'_>, refusal: &Refusal, mut marks: Vec<Mark>, is_the_resource: bool) {
-        let (Case { judge, target, .. }, verdicts) = (case, &self.upstream.verdicts);
-        marks.retain(Mark::lasts);
-        if refusal.reason == Reason::Challenge {
-            verdicts.cool_down(target.host(), refusal.evidence.clone()).await;
-        } else if is_the_resource && stops(case, &marks) {
+    async fn learn(&self, case: Case<'_>, mut marks: Vec<Mark>, is_the_resource: bool) {
+        let (Case { policy, judge, target }, verdicts) = (case, &self.upstream.verdicts);
+        if let Some(Mark::Challenge(evidence)) = marks.first() {
+            if policy.rules_for(target.host()).access.challenges == Handling::Enforce {
+                verdicts.cool_down(target.host(), evidence.clone()).await;
+            }
+            return;
+        }
+        marks.retain(|mark| mark.lasts(&judge.limits));
+        if is_the_resource && stops(case, &marks) {
             verdicts.remember(target, &judge.identity.name, marks).await;
         }
     }

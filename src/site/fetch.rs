@@ -11,7 +11,7 @@ use crate::access::challenge;
 use crate::audit::Query;
 use crate::disk::unblock;
 use crate::page::decode::{Codings, End};
-use crate::page::{Page, looks_like_html};
+use crate::page::{self, Page, looks_like_html};
 use crate::policy::pace::{Asked, Claim, Kind, Settings};
 use crate::policy::{Handling, Policy, Reason, Refusal, cool_down, headers};
 use crate::store::Copy;
@@ -24,6 +24,8 @@ pub const LARGEST_FILE: usize = 512 * 1024;
 
 /// Pages are waiting, so a site file gets less patience than they do.
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
+/// And one that the site need not have, less again.
+const LONGEST_UNHEEDED_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Answer {
     pub status: StatusCode,
@@ -80,20 +82,21 @@ impl Services {
         headers::forward_request(&mut head.headers, url.origin(), head.version);
         let settings = Settings { max_wait: rules.pace.max_wait.min(patience), ..rules.pace.clone() };
         let claim = Claim { ticket: self.upstream.pacer.ticket(Kind::SiteFile), settings, asked: Asked::default() };
-        let head_within = policy.limits.response_head.min(LONGEST_WAIT);
+        let longest = if heed { LONGEST_WAIT } else { LONGEST_UNHEEDED_WAIT };
+        let head_within = policy.limits.response_head.min(longest);
         let errand = Errand { policy, target: url, named_by, claim: Some(claim), head_within, heed };
         let (head, mut download) = self.upstream.fetch(&errand, &head, upload, query).await?.into_parts();
 
         let too_slow =
-            |_| Refusal::new(Reason::Timeout, format!("{} took over {} to arrive", url.masked(), span(LONGEST_WAIT)));
-        let read =
-            tokio::time::timeout(LONGEST_WAIT, read_front(&mut download, query)).await.map_err(too_slow).flatten();
+            |_| Refusal::new(Reason::Timeout, format!("{} took over {} to arrive", url.masked(), span(longest)));
+        let read = tokio::time::timeout(longest, read_front(&mut download, query)).await.map_err(too_slow).flatten();
         query.status = Some(head.status.as_u16());
-        let codings =
-            Codings::of(&head.headers).map_err(|unknown| Refusal::new(Reason::BadResponse, unknown.to_string()));
-        let content = match (read, codings) {
-            (Ok(raw), Ok(codings)) => unblock(move || decode(&codings, &raw)).await,
-            (Err(refusal), _) | (_, Err(refusal)) => Err(refusal),
+        let content = match (read, Codings::of(&head.headers)) {
+            (Ok(raw), Err(unknown)) if page::Kind::sniff(&raw) == page::Kind::Other => {
+                Err(Refusal::new(Reason::BadResponse, unknown.to_string()))
+            }
+            (Ok(raw), codings) => unblock(move || decode(&codings.unwrap_or_default(), &raw)).await,
+            (Err(refusal), _) => Err(refusal),
         };
         // Only a success has content. Of other answers the status says all, whatever became of the body.
         let (body, cut) = content.or_else(|refusal| {

@@ -2,15 +2,14 @@
 
 use std::borrow::Cow;
 
+use regex::regex;
+
 const MASK: &str = "***";
 
 /// A parameter is secret if its name, without case and punctuation, ends in one of these…
-const SECRET_ENDINGS: [&str; 14] = [
+const SECRET_ENDINGS: [&str; 11] = [
     "token",
     "secret",
-    "password",
-    "passwd",
-    "passphrase",
     "apikey",
     "accesskey",
     "accesskeyid",
@@ -22,8 +21,8 @@ const SECRET_ENDINGS: [&str; 14] = [
     "sessionid",
 ];
 /// …or is one of these, which are too short to look for inside a longer word.
-const SECRET_NAMES: [&str; 10] =
-    ["key", "pwd", "pass", "auth", "authorization", "sig", "jwt", "sid", "session", "phpsessid"];
+const SECRET_NAMES: [&str; 11] =
+    ["key", "pw", "psw", "pass", "auth", "authorization", "sig", "jwt", "sid", "session", "phpsessid"];
 
 /// `url` with its user name and password, and the values of secret parameters, masked.
 pub fn secrets(url: &str) -> Cow<'_, str> {
@@ -51,10 +50,27 @@ pub fn secrets(url: &str) -> Cow<'_, str> {
     out.into()
 }
 
+/// Whether a field is for a password, by the lower-case letters of its name.
+pub fn names_password(letters: &str) -> bool {
+    let password = regex!(
+        "(?:password|passwd|passphrase|passcode|pwd|pswd|passwort|kennwort|motdepasse|wachtwoord)\
+         (?:confirm|confirmation|hash|field|input|text|box|textbox)?$|(?:user|login)(?:pass|pw)$"
+    );
+    password.is_match(letters)
+}
+
+/// `text` with the secrets masked in each URL that it holds.
+pub fn secrets_in(text: &str) -> Cow<'_, str> {
+    regex!(r#"(?-u:[a-z]+)://[^\s"'}]+"#).replace_all(text, |url: &regex::Captures| secrets(&url[0]).into_owned())
+}
+
 fn is_secret(name: &str) -> bool {
     let decoded = url::form_urlencoded::parse(name.as_bytes()).next().unwrap_or_default().0;
     let name: String = decoded.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
-    SECRET_NAMES.contains(&name.as_str()) || SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending))
+    let letters = name.replace(|c: char| c.is_ascii_digit(), "");
+    names_password(&letters)
+        || SECRET_NAMES.contains(&letters.as_str())
+        || SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
 #[cfg(test)]
@@ -68,6 +84,7 @@ mod tests {
             ("/a?API_KEY=abc;user%5Bpassword%5D=x", "/a?API_KEY=***;user%5Bpassword%5D=***"),
             ("/a;jsessionid=1?X-Amz-Signature=2", "/a;jsessionid=***?X-Amz-Signature=***"),
             ("/a?monkey=1&keyword=2&author=3&token=", "/a?monkey=1&keyword=2&author=3&token="),
+            ("/a?passcode=1&txtPwd=2&password1=3&pw=4", "/a?passcode=***&txtPwd=***&password1=***&pw=***"),
             ("ftp://me:pw@a.test/@x", "ftp://***@a.test/@x"),
             ("/@me?next=https://a.test/@you", "/@me?next=https://a.test/@you"),
         ] {

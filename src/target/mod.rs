@@ -10,6 +10,7 @@ use std::str::FromStr;
 use http::uri::{Authority, PathAndQuery, Uri};
 
 pub use self::host::Host;
+pub use self::mask::{names_password, secrets_in};
 pub use self::path::Pattern;
 use crate::text::excerpt;
 

@@ -121,6 +121,8 @@ impl Upstream {
         };
 
         query.origin_status = Some(response.status().as_u16());
+        query.content_length =
+            headers::list(response.headers(), header::CONTENT_LENGTH).next().and_then(|n| n.parse().ok());
         query.content_type = headers::text(response.headers(), header::CONTENT_TYPE).as_deref().map(excerpt);
         errand.report(&mut permit, Feedback::of(response.status(), response.headers(), clock::wall())).await;
         let lease = Lease { origin: target.origin().clone(), link, pool: self.pool.clone(), upload };

@@ -69,9 +69,11 @@ async fn a_tag_counts_in_any_charset_and_anywhere_in_the_page() {
         .with("/utf16", Reply::typed("text/html", utf16))
         .with("/sjis", Reply::typed("text/html; charset=shift_jis", [b"<p>\x83\x5c", NOAI.as_bytes()].concat()))
         .with("/late", Reply::html(&late))
+        .with("/xhtml", Reply::typed("application/xml", format!("<?xml version='1.0'?><html>{NOAI}")))
+        .with("/junk-coding", Reply::html(NOAI).header("Content-Encoding", "UTF-8"))
         .with("/untyped", Reply::status(200).body(NOAI));
     let gate = Gate::start(FAST).await;
-    for path in ["/utf16", "/sjis", "/late", "/untyped"] {
+    for path in ["/utf16", "/sjis", "/late", "/xhtml", "/junk-coding", "/untyped"] {
         assert_eq!(gate.get(&site.url(path)).await.status, 451, "{path}");
     }
 }
@@ -85,7 +87,7 @@ async fn what_cannot_be_read_in_full_is_recorded_or_refused_as_uninspected() {
         ("/long", Reply::html(&long), long.clone().into_bytes(), "partial"),
         ("/inflates", gzipped(gzip(long.as_bytes())), gzip(long.as_bytes()), "partial"),
         ("/damaged", gzipped(gzip(b"<p>Free")[..15].into()), gzip(b"<p>Free")[..15].into(), "partial"),
-        ("/unknown", Reply::html("??").header("Content-Encoding", "lzma"), "??".into(), "none"),
+        ("/unknown", Reply::html("??").header("Content-Encoding", "lzma"), "??".into(), "partial"),
         (
             "/range",
             Reply::typed("image/png", &png[9..]).with_status(206).header("Content-Range", "bytes 9-20/99"),
@@ -156,4 +158,24 @@ async fn bodies_wait_for_room_rather_than_pass_uninspected() {
     let gate = Gate::start(&format!("{FAST}limits: {{page: 256KiB, file: 256KiB, held: 256KiB}}")).await;
     let all = join_all((0..8).map(async |n| gate.get(&site.url(&format!("/{n}"))).await.status)).await;
     assert_eq!(all, [451; 8]);
+}
+
+#[tokio::test]
+async fn a_page_that_was_too_large_is_fetched_again_once_the_limit_is_raised() {
+    let site = Site::http().with("/", Reply::html(&"x".repeat(100_000)));
+    let policy = |limit| format!("{FAST}access: {{uninspected: refuse}}\nlimits: {{page: {limit}}}");
+    let gate = Gate::start(&policy("64KiB")).await;
+    assert_eq!([gate.get(&site.url("/")).await.status, gate.get(&site.url("/")).await.status], [403; 2]);
+    gate.reload(&policy("1MiB")).await;
+    assert_eq!((gate.get(&site.url("/")).await.status, site.pages().len()), (200, 2));
+}
+
+#[tokio::test]
+async fn a_stream_that_should_have_been_searched_is_uninspected() {
+    let site = Site::http()
+        .with("/events", Reply::typed("text/event-stream", "data: jo@person.example\n\n"))
+        .with("/lines", Reply::typed("application/x-ndjson", "\"jo@person.example\"\n"));
+    let gate = Gate::start(&format!("{FAST}access: {{personal_data: refuse, uninspected: refuse}}")).await;
+    assert_eq!(gate.get(&site.url("/events")).await.outcome(), (403, "uninspected"));
+    assert_eq!(gate.get(&site.url("/lines")).await.outcome(), (403, "personal-data"));
 }

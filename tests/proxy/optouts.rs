@@ -56,12 +56,13 @@ async fn a_missing_failing_or_challenged_file_is_absent_and_never_held_against_t
         Reply::status(503).header("Retry-After", "3600"),
         Reply::status(403).header("cf-mitigated", "challenge"),
         Reply::raw("nonsense"),
+        Reply::redirect("/login"),
     ] {
         let site = Site::http().with(TDMREP, reply.clone()).with("/ai.txt", reply);
         for _ in 0..2 {
             assert_eq!(gate.get(&site.url("/a")).await.text(), "page /a");
         }
-        assert_eq!(site.asked_for("/ai.txt").len(), 1);
+        assert_eq!((site.asked_for("/ai.txt").len(), site.pages().len()), (1, 2));
     }
 }
 

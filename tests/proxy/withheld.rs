@@ -75,7 +75,8 @@ async fn a_header_withholds_its_response_and_stops_the_download() {
             .with("/yes.xml", rsl::reply(rsl::ALL));
         let got = gate.get(&site.url("/reserved")).await;
         assert_opted_out(&got, signal, reserving);
-        assert_eq!(gate.record(&got).await["bytes"], 0);
+        let record = gate.record(&got).await;
+        assert_eq!((&record["bytes"], &record["content_length"]), (&0.into(), &(SECRET.len() * 4096 * 10_000).into()));
         assert!(site.body_bytes_sent() < 30 << 20, "the site sent {} bytes", site.body_bytes_sent());
         let got = gate.get(&site.url("/near")).await;
         assert_eq!((got.header(name), &got.body), (Some(near_miss), &page("")), "{near_miss}");
@@ -110,8 +111,9 @@ async fn metadata_withholds_its_image() {
         }
         let [reserved, near_miss] =
             ["DMI-PROHIBITED-AIMLTRAINING", "DMI-ALLOWED"].map(|code| image.with_xmp(&media::data_mining(code)));
-        assert_tells_apart(&gate, "iptc", &media_type, reserved.clone(), near_miss.clone()).await;
-        assert_tells_apart(&gate, "iptc", "application/octet-stream", reserved, near_miss).await;
+        for label in [&media_type, "application/octet-stream", "application/jpg", "text/plain"] {
+            assert_tells_apart(&gate, "iptc", label, reserved.clone(), near_miss.clone()).await;
+        }
         let [reserved, near_miss] = ["prohibition", "permission"]
             .map(|rule| image.with_assertions(&[media::rights(&format!(r#"{{"{rule}": [{{"action": "use"}}]}}"#))]));
         assert_tells_apart(&gate, "jpeg-trust", &media_type, reserved, near_miss).await;

@@ -14,14 +14,16 @@ use super::{Handling, Policy, SiteRules};
 use crate::access::paywall::Paywall;
 use crate::access::{challenge, login, paywall, personal_data};
 use crate::page::decode::{Codings, End, UnknownCoding};
-use crate::page::{self, Kind, Page};
+use crate::page::{self, Kind, Page, field};
 use crate::signal::rsl::TooMany;
 use crate::signal::{self, Signal, embedded, rsl};
 use crate::target::Target;
-use crate::text::size;
 
 /// Cloudflare's shortest block is a line of plain text.
 const LONGEST_PLAIN_BLOCK: usize = 1024;
+
+/// Enough for the mark at the start of any image or PDF.
+const MAGIC: usize = 16;
 
 /// Enough for the first block of any coding, without which nothing can be decoded.
 const SNIFFED_ENCODED: usize = 256 << 10;
@@ -51,7 +53,9 @@ pub struct Inspection {
     status: StatusCode,
     content_type: Option<HeaderValue>,
     length: Option<u64>,
-    codings: Result<Codings, UnknownCoding>,
+    codings: Codings,
+    /// Browsers ignore a coding that they do not know, so such a body is read as it is.
+    unknown: Option<UnknownCoding>,
     range: Range,
 }
 
@@ -91,7 +95,8 @@ impl Inspection {
             // A browser goes by the last.
             content_type: headers.get_all(header::CONTENT_TYPE).iter().next_back().cloned(),
             length: headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok()),
-            codings: Codings::of(headers),
+            codings: Codings::of(headers).unwrap_or_default(),
+            unknown: Codings::of(headers).err(),
             range: Range::of(*status, headers),
         }
     }
@@ -105,7 +110,7 @@ impl Inspection {
     }
 
     pub fn is_encoded(&self) -> bool {
-        self.codings != Ok(Codings::default())
+        self.codings != Codings::default()
     }
 
     /// Whether there may be far more to read than was `held`.
@@ -114,43 +119,49 @@ impl Inspection {
     }
 
     pub fn plan(&self) -> Result<Plan, Sniff> {
-        match Kind::declared(self.content_type.as_ref()) {
-            _ if self.range == Range::Several => Err(Sniff(range::FIRST_HEAD)),
-            None if self.range != Range::Inside && self.codings.is_ok() => {
+        // What a server calls a file that it does not know.
+        let is_plain = || field::media_type(self.content_type.as_ref()) == "text/plain" && !self.is_encoded();
+        match (self.range, Kind::declared(self.content_type.as_ref())) {
+            (Range::Several, _) => Err(Sniff(range::FIRST_HEAD)),
+            (Range::Whole | Range::Front, None) => {
                 Err(Sniff(if self.is_encoded() { SNIFFED_ENCODED } else { Kind::SNIFFED }))
             }
-            kind => Ok(self.plan_for(kind)),
+            (Range::Whole, Some(Kind::Text)) if is_plain() => Err(Sniff(MAGIC)),
+            (_, kind) => Ok(self.plan_for(kind)),
         }
     }
 
     /// The plan once the `front` of the body is known.
     pub fn plan_from(&self, front: &[u8]) -> Plan {
-        let kind = match &self.codings {
+        let start = self.codings.decode(front, Kind::SNIFFED).bytes;
+        self.plan_for(match (Kind::declared(self.content_type.as_ref()), Kind::sniff(&start)) {
             _ if self.range == Range::Several => range::first_kind(front),
-            Ok(codings) => match codings.decode(front, Kind::SNIFFED).bytes {
-                // Only reading on shows what so much padding hides.
-                start if start.len() < Kind::SNIFFED && front.len() >= SNIFFED_ENCODED => Some(Kind::Html),
-                start => Some(Kind::sniff(&start)),
-            },
-            Err(_) => None,
-        };
-        self.plan_for(kind)
+            (_, Kind::Media) => Some(Kind::Media),
+            (Some(declared), _) => Some(declared),
+            (None, Kind::Other) if self.unknown.is_some() => None,
+            // Only reading on shows what so much padding hides.
+            (None, _) if start.len() < Kind::SNIFFED && front.len() >= SNIFFED_ENCODED => Some(Kind::Html),
+            (None, sniffed) => Some(sniffed),
+        })
     }
 
     fn plan_for(&self, kind: Option<Kind>) -> Plan {
-        let in_part = || "the response is a range (206), so the rest could not be inspected".to_owned();
-        if kind == Some(Kind::Html) && self.range != Range::Whole {
-            let evidence = "the response is part of an HTML page (206), whose rest could hold a paywall or an opt-out; \
-                            ask without Range";
-            return Plan::Skip(Some(Mark::PartOfPage(evidence.to_owned())));
-        }
-        match (kind.map(|kind| (kind, self.most_held(kind))), &self.codings) {
-            (Some((_, None)), _) => Plan::Skip(None),
-            (_, Err(unknown)) => Plan::Skip(Some(Mark::Unread(unknown.to_string()))),
-            (Some((kind, Some(most))), _) if matches!(self.range, Range::Whole | Range::Front) => {
+        let unread = |why: &str| Plan::Skip(Some(Mark::Unread(why.to_owned())));
+        match (kind, kind.map(|kind| self.most_held(kind))) {
+            (Some(Kind::Html), _) if self.range != Range::Whole => {
+                let evidence = "the response is part of an HTML page (206), whose rest could hold a paywall or an \
+                                opt-out; ask without Range";
+                Plan::Skip(Some(Mark::PartOfPage(evidence.to_owned())))
+            }
+            (_, Some(None)) => Plan::Skip(None),
+            (Some(Kind::Stream), _) => unread("the response is a stream, which cannot be held until it ends"),
+            (Some(kind), Some(Some(most))) if matches!(self.range, Range::Whole | Range::Front) => {
                 Plan::Read(kind, most)
             }
-            _ => Plan::Skip(Some(Mark::Unread(in_part()))),
+            _ => match &self.unknown {
+                Some(unknown) => unread(&unknown.to_string()),
+                None => unread("the response is a range (206), so the rest could not be inspected"),
+            },
         }
     }
 
@@ -161,11 +172,10 @@ impl Inspection {
         let in_files = [Signal::C2pa, Signal::Iptc, Signal::JpegTrust, Signal::Tdmrep];
         match kind {
             Kind::Html => Some(limits.page),
-            Kind::Text if declared || access.personal_data != Handling::Ignore => Some(limits.page),
+            Kind::Text | Kind::Stream if declared || access.personal_data != Handling::Ignore => Some(limits.page),
             Kind::Text if self.may_be_plain_block() => Some(LONGEST_PLAIN_BLOCK),
-            Kind::Media if declared || in_files.into_iter().any(|signal| self.matters(signal)) => Some(limits.file),
-            // Without a length, it may be a stream that never ends.
-            Kind::Other if declared && self.length.is_some() => Some(limits.file),
+            Kind::Media if in_files.into_iter().any(|signal| self.matters(signal)) => Some(limits.file),
+            Kind::Media | Kind::Other if declared => Some(limits.file),
             _ => None,
         }
     }
@@ -177,17 +187,14 @@ impl Inspection {
     /// Reads what was held of a body: all of it, unless it is more than `most` or was `interrupted`, and why.
     pub fn read(&self, kind: Kind, most: usize, held: &[u8], interrupted: Option<String>) -> Shown {
         let mut shown = Shown::unread(None);
-        let Ok(codings) = &self.codings else { return shown };
-        let decoded = codings.decode(held, most);
+        let decoded = self.codings.decode(held, most);
         let stumbled = self.read_content(kind, &decoded.bytes, &mut shown);
         let too_large = decoded.end == End::Limit || held.len() > most;
         let short = match (interrupted, decoded.end) {
             // Too long for a block, and nothing else was looked for.
             _ if too_large && most == LONGEST_PLAIN_BLOCK => return shown,
-            _ if too_large => {
-                let setting = if most == self.policy.limits.page { "limits.page" } else { "limits.file" };
-                Some(Mark::Unreadable(format!("only the first {} of the body were inspected ({setting})", size(most))))
-            }
+            _ if let Some(unknown) = &self.unknown => Some(Mark::Unread(unknown.to_string())),
+            _ if too_large => Some(Mark::TooLarge { limit: most }),
             (Some(why), _) => Some(Mark::Unread(why)),
             _ if self.range == Range::Front => {
                 Some(Mark::Unread("the response is only the front of a file (206)".into()))
@@ -224,7 +231,7 @@ impl Inspection {
                 shown.marks.extend(embedded.reservations.into_iter().map(Mark::OptOut));
                 embedded.unread
             }
-            Kind::Text | Kind::Other => None,
+            Kind::Text | Kind::Stream | Kind::Other => None,
         };
         if matches!(kind, Kind::Html | Kind::Text) && self.rules().access.personal_data != Handling::Ignore {
             let kinds = personal_data::kinds(&page::text(content, content_type));

@@ -55,8 +55,10 @@ impl<W> Queue<W> {
     fn ahead_of(&self, ticket: Ticket) -> usize {
         let from = |team| self.waiting.range(Ticket { team, number: 0, ..ticket }..).map(|(other, _)| other);
         let own = from(ticket.team).take_while(|other| **other < ticket).count();
-        let next_team = |after: usize| from(after).next().filter(|other| other.kind == ticket.kind).map(|other| other.team);
-        let others = std::iter::successors(next_team(0), |team| next_team(team + 1)).filter(|team| *team != ticket.team);
+        let next_team =
+            |after: usize| from(after).next().filter(|other| other.kind == ticket.kind).map(|other| other.team);
+        let others =
+            std::iter::successors(next_team(0), |team| next_team(team + 1)).filter(|team| *team != ticket.team);
         own + others.map(|team| from(team).take(own).take_while(|other| other.team == team).count()).sum::<usize>()
     }
 
