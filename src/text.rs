@@ -32,6 +32,13 @@ pub fn excerpt(text: &str) -> String {
     }
 }
 
+/// `text` for a CSV cell. An apostrophe goes in front of what a spreadsheet would run as a formula.
+pub fn cell(text: &str) -> Cow<'_, str> {
+    let text = printable(text);
+    let starts_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    if starts_formula { format!("'{text}").into() } else { text }
+}
+
 /// A length of time as a policy writes it: `250ms`, `1.5s`, `2m 30s`.
 pub fn span(time: Duration) -> String {
     match time.as_millis() {
@@ -67,6 +74,14 @@ mod tests {
     #[test]
     fn terminal_controls_are_spelled_out() {
         assert_eq!(printable("a\x1b[2Jb\r\n\u{202e}é"), "a\\u{1b}[2Jb\\r\\n\\u{202e}é");
+    }
+
+    #[test]
+    fn a_cell_is_never_a_formula() {
+        for formula in ["=1+1", "+1", "-1", "@SUM(A1)", "  =1", "＝1"] {
+            assert_eq!(cell(formula), format!("'{formula}"));
+        }
+        assert_eq!(["\t=1", "a=1", ""].map(cell), ["\\t=1", "a=1", ""]);
     }
 
     #[test]
