@@ -51,6 +51,10 @@ pace:                               # docs/pacing.md
   # daily: {page_loads: 200000, share: 1%}
   # hours: {between: "22:00-06:00", zone: Europe/London}
 
+# payments:                         # without this nothing is paid; it needs identity.signing
+#   max_price: USD 0.01
+#   budgets: [{amount: USD 5, per: day}, {amount: USD 1, per: day, each: domain}]
+
 # block:
 #   - {match: [example.com, example.net/private/], reason: Terms forbid scraping, by: legal@acme.example}
 

@@ -14,15 +14,21 @@ mod site; // robots.txt and the other site files: fetched once, stored, revalida
 mod upstream; // the one way out: guard, dial, pool, send
 mod pacer; // the queues that hand out a `Permit`
 mod verdicts; // withheld URLs and cool-downs, remembered
+mod ledger; // money: reserved before an offer, settled after
 mod audit; // the hash-chained log
 mod store; // state.db
 mod ca; // the certificate authority
+mod signing_key; // the Web Bot Auth key files
 mod config; // from YAML and flags to a `Policy`
 mod clock; // steady time
 mod disk; // whole files, and blocking work
 
 // The core, which has no socket, file, clock or randomness.
+mod profile; // the bot page and the other files that a crawler publishes
 mod policy; // from facts to a `Refusal` or a go-ahead
+mod price; // money, and the quotes in a 402
+mod signature; // Web Bot Auth
+mod hosting; // which network serves a site
 mod signal; // one file for each way in which a site opts out
 mod access; // paywalls, log-ins, challenges, personal data
 mod media; // from the bytes of an image, PDF or EPUB to its metadata

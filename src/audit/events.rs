@@ -8,8 +8,10 @@ use uuid::Uuid;
 
 use crate::access::personal_data;
 use crate::policy::inspect::Inspected;
+use crate::policy::payment::{Item, Outcome};
 use crate::policy::robots::Consulted;
 use crate::policy::{Action, Findings, Policy, Reason, Refusal};
+use crate::price::{Money, Protocol, Quote};
 use crate::purpose::Purposes;
 use crate::signal::Signal;
 
@@ -22,11 +24,12 @@ pub enum Stream {
     Policy,
     OptOuts,
     Pii,
+    Payments,
 }
 
 impl Stream {
     /// Folder names, in the order of the variants.
-    pub const NAMES: [&str; 7] = ["queries", "robots", "blocks", "overrides", "policy", "optouts", "pii"];
+    pub const NAMES: [&str; 8] = ["queries", "robots", "blocks", "overrides", "policy", "optouts", "pii", "payments"];
 }
 
 pub trait Event: Serialize {
@@ -54,6 +57,7 @@ events! {
     PolicyLoad<'_> => Policy "policy-load",
     OptOut<'_> => OptOuts "opt-out",
     Pii<'_> => Pii "pii",
+    Payment<'_> => Payments "payment",
 }
 
 /// Written before a request leaves.
@@ -99,7 +103,9 @@ pub struct Record {
     /// These have a stream of their own.
     #[serde(skip)]
     pub personal_data: Vec<personal_data::Kind>,
-    pub paid: Option<String>,
+    /// The last that the site or its broker named.
+    pub quote: Option<Quote>,
+    pub paid: Option<Money>,
     pub mode: &'static str,
     pub purposes: Purposes,
     pub policy: Arc<str>,
@@ -152,6 +158,7 @@ impl Record {
             complete: false,
             inspected: Inspected::None,
             personal_data: Vec::new(),
+            quote: None,
             paid: None,
             mode: "enforce",
             purposes: policy.purposes,
@@ -243,6 +250,41 @@ pub struct PolicyLoad<'a> {
     pub policy: &'a str,
     #[serde(flatten)]
     pub source: &'a crate::config::Source,
+}
+
+/// What became of one quote or offer.
+#[derive(Serialize)]
+pub struct Payment<'a> {
+    pub id: Uuid,
+    pub client: &'a str,
+    pub url: &'a str,
+    pub protocol: Protocol,
+    pub quoted: Option<&'a str>,
+    pub terms: Option<&'a str>,
+    pub offered: Option<Money>,
+    pub charged: Option<Money>,
+    pub outcome: Outcome,
+    /// Why no offer was made.
+    pub reason: Option<Reason>,
+    pub note: Option<&'a str>,
+}
+
+impl<'a> Payment<'a> {
+    pub fn new(item: &'a Item, quote: &'a Quote, outcome: Outcome) -> Self {
+        Self {
+            id: item.id,
+            client: &item.client,
+            url: &item.url,
+            protocol: quote.protocol,
+            quoted: quote.price.as_deref(),
+            terms: quote.detail.as_deref(),
+            offered: None,
+            charged: None,
+            outcome,
+            reason: None,
+            note: None,
+        }
+    }
 }
 
 impl std::fmt::Display for Decision {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::events::{Decision, Initiator, Record};
 use crate::policy::Reason;
+use crate::price::Money;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
@@ -14,10 +15,14 @@ pub struct Tally {
     pub stopped: BTreeMap<Reason, u64>,
     /// Tunnels in which the client broke off TLS, nearly always because it does not trust our CA.
     pub failed_handshakes: u64,
+    pub paid: Option<Money>,
 }
 
 impl Tally {
     pub(super) fn count(&mut self, record: &Record) {
+        if let Some(paid) = record.paid {
+            self.paid = Some(paid.with(paid.micros.saturating_add(self.paid.map_or(0, |before| before.micros))));
+        }
         match record.reason.filter(|_| record.decision != Decision::Allow) {
             _ if record.initiator == Initiator::Proxy => {}
             Some(Reason::Tls) if record.method == "CONNECT" => self.failed_handshakes += 1,
@@ -33,10 +38,29 @@ impl Tally {
     pub fn since(mut self, earlier: &Self) -> Self {
         self.allowed = self.allowed.saturating_sub(earlier.allowed);
         self.failed_handshakes = self.failed_handshakes.saturating_sub(earlier.failed_handshakes);
+        let paid_before = earlier.paid.map_or(0, |paid| paid.micros);
+        self.paid = self.paid.map(|paid| paid.with(paid.micros.saturating_sub(paid_before)));
         self.stopped.retain(|reason, count| {
             *count = count.saturating_sub(earlier.stopped.get(reason).copied().unwrap_or_default());
             *count > 0
         });
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_was_paid_is_added_up_from_a_starting_point() {
+        let policy = crate::config::load(&Default::default()).unwrap().policy;
+        let record =
+            Record { paid: "USD 0.01".parse().ok(), ..Record::new("eu".into(), &policy, "GET", String::new()) };
+        let mut tally = Tally::default();
+        tally.count(&record);
+        let earlier = tally.clone();
+        (0..2).for_each(|_| tally.count(&record));
+        assert_eq!(tally.since(&earlier).paid, "USD 0.02".parse().ok());
     }
 }

@@ -14,6 +14,7 @@ use super::state::{Access, StateFlags};
 use super::{Exit, Session, start};
 use crate::audit::events::Decision;
 use crate::config::Flags;
+use crate::hosting;
 use crate::policy::inspect::Inspected;
 use crate::proxy::control::Command;
 use crate::proxy::{Checked, Proxy};
@@ -27,7 +28,7 @@ pub struct Check {
     /// The URLs; `-` reads them from standard input, one a line
     #[arg(required = true, value_name = "URL")]
     urls: Vec<String>,
-    /// Also fetch each URL that the site's files allow, and judge the response
+    /// Also fetch each URL that the site's files allow, and judge the response. Nothing is paid
     #[arg(long)]
     fetch: bool,
     /// Print one JSON object a line
@@ -124,8 +125,11 @@ fn describe(checked: &Checked) -> String {
         ("setting", checked.setting.clone()),
         ("because", checked.because.as_deref().map(str::to_owned)),
         ("pace", pace),
+        ("hosting", checked.hosting.as_deref().map(hosting::describe)),
+        ("price", checked.quote.as_ref().map(ToString::to_string)),
         ("response", response),
         ("llms.txt", guide),
+        ("warning", checked.warning.clone()),
     ];
     let recorded =
         checked.findings.recorded().map(|found| ("recorded", Some(format!("{}: {}", found.reason, found.evidence))));

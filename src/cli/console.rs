@@ -21,11 +21,16 @@ const NOTICEABLE: Duration = Duration::from_millis(250);
 /// Who we are and why we crawl.
 pub fn introduction(loaded: &Loaded) -> String {
     let operator =
-        loaded.operator.as_ref().map(|operator| format!(", for {}", printable(operator))).unwrap_or_default();
+        loaded.profile.operator.as_ref().map(|operator| format!(", for {}", printable(operator))).unwrap_or_default();
+    let payments = loaded.policy.payments.as_ref().map(|payments| {
+        let budgets: Vec<_> = payments.budgets.iter().map(ToString::to_string).collect();
+        format!("\npayments:  up to {} a page, within {}", payments.max_price, budgets.join(" and "))
+    });
     format!(
-        "identity:  {}{operator}\npurposes:  {} (opt-outs are weighed against these; --purpose sets them)",
+        "identity:  {}{operator}\npurposes:  {} (opt-outs are weighed against these; --purpose sets them){}",
         loaded.policy.identity.user_agent(),
-        loaded.policy.purposes
+        loaded.policy.purposes,
+        payments.unwrap_or_default()
     )
 }
 
@@ -81,8 +86,13 @@ fn finished(record: &Record) -> String {
     };
     let own = if record.initiator == Initiator::Proxy { "site file, " } else { "" };
     let recorded: String = record.findings.recorded().map(|finding| format!("; recorded {}", finding.reason)).collect();
+    let paid = record.paid.map(|paid| format!("; paid {paid}")).unwrap_or_default();
     let (method, url) = (printable(&record.method), printable(&record.url));
-    format!("{} {status} {method} {url} {DIM}{own}{}{recorded}{DIM:#}", decision(record.decision), printable(&detail))
+    format!(
+        "{} {status} {method} {url} {DIM}{own}{}{recorded}{paid}{DIM:#}",
+        decision(record.decision),
+        printable(&detail)
+    )
 }
 
 #[cfg(test)]

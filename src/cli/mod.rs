@@ -14,10 +14,12 @@ mod check;
 mod console;
 mod env;
 mod forget;
+mod identity;
 mod policy;
 mod remote;
 mod run;
 mod serve;
+mod spend;
 mod start;
 mod state;
 
@@ -46,6 +48,11 @@ enum Command {
     Check(check::Check),
     /// Drop what is stored about a host, so that it is read afresh
     Forget(forget::Forget),
+    /// List payments by day, host and client, against the budgets
+    Spend(spend::Spend),
+    /// Publish who the crawler is
+    #[command(subcommand)]
+    Identity(identity::IdentityCommand),
     /// Write, validate or describe a policy file
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
@@ -93,6 +100,8 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
             Command::Env(env) => env.run().await,
             Command::Check(check) => check.run(&mut session).await,
             Command::Forget(forget) => forget.run(&mut session).await,
+            Command::Spend(spend) => spend.run(),
+            Command::Identity(identity) => identity.run(),
             Command::Policy(policy) => policy.run(),
         }
     });

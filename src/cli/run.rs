@@ -94,10 +94,11 @@ impl Run {
             return;
         }
         let stopped: String = tally.stopped.iter().map(|(reason, count)| format!(", {count} {reason}")).collect();
+        let paid = tally.paid.map(|paid| format!("; {paid} paid")).unwrap_or_default();
         let (count, whose) =
             (tally.requests(), if self.proxy.is_some() { " from all the proxy's clients" } else { "" });
         say!(
-            "politegate: {count} request{}{whose}: {} allowed{stopped}",
+            "politegate: {count} request{}{whose}: {} allowed{stopped}{paid}",
             if count == 1 { "" } else { "s" },
             tally.allowed
         );

@@ -16,6 +16,7 @@ use crate::ca::Authority;
 use crate::config::{self, Flags, Loaded};
 use crate::proxy::control::Control;
 use crate::proxy::{Door, Proxy};
+use crate::signing_key;
 use crate::store::Store;
 use crate::upstream::Dialler;
 
@@ -78,7 +79,8 @@ impl Session {
         audit
             .policy_loaded(loaded, &mut store.lock())
             .with_context(|| format!("cannot log in {}", audit.folder().display()))?;
-        Ok(Proxy::new(loaded.policy.clone(), audit, store, Dialler::new(&loaded.policy.network, own)?))
+        let key = loaded.policy.signing.as_ref().map(|_| signing_key::current(&state.certs()?)).transpose()?;
+        Proxy::new(loaded.policy.clone(), audit, store, Dialler::new(&loaded.policy.network, own)?, key)
     }
 
     pub fn serve(

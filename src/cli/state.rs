@@ -17,7 +17,7 @@ pub struct StateFlags {
     /// Holds the audit log, state.db and the CA [default: the user data folder]
     #[arg(long, env = "POLITEGATE_STATE", value_name = "DIR")]
     state: Option<PathBuf>,
-    /// Holds ca.pem and ca.key: made on first start, or your own [default: STATE/certs]
+    /// Holds ca.pem, ca.key and signing.key: made on first start, or your own [default: STATE/certs]
     #[arg(long, env = "POLITEGATE_CERTS", value_name = "DIR")]
     certs: Option<PathBuf>,
     /// This proxy's name in the log [default: the host name at first start]

@@ -1,9 +1,11 @@
 //! `identity`, with `--contact` and `--name` laid over it.
 
-use super::keys::{IdentityKeys, UserAgent};
-use super::values::{Email, Scalar, Token, WebAddress};
+use super::keys::{IdentityKeys, PolicyKeys, UserAgent};
+use super::values::{Email, Prose, Scalar, Token, WebAddress};
 use super::{Flags, Mistake};
 use crate::policy::identity::{Identity, Parts, other_collector};
+use crate::profile::Profile;
+use crate::signature::Agent;
 
 /// Lays the flags over the keys.
 pub fn apply_flags(keys: &mut IdentityKeys, flags: &Flags) -> Result<(), Mistake> {
@@ -49,4 +51,20 @@ pub fn build(keys: &IdentityKeys, flags: &Flags) -> Result<Identity, Mistake> {
         return Err(Mistake::at(key, problem));
     }
     Identity::new(&parts).map_err(|error| Mistake::at("identity", error.to_string()))
+}
+
+pub fn signing(keys: &IdentityKeys) -> Option<Agent> {
+    keys.signing.as_ref().map(|signing| Agent { origin: signing.agent.0.clone(), form: signing.form })
+}
+
+pub fn profile(PolicyKeys { identity, network, .. }: &PolicyKeys) -> Profile {
+    let text = |prose: &Option<Prose>| prose.as_ref().map(|prose| prose.0.clone());
+    Profile {
+        operator: text(&identity.operator),
+        contact: identity.contact.as_ref().map(|contact| contact.0.clone()),
+        url: identity.url.as_ref().map(|url| url.0.clone()),
+        about: text(&identity.about),
+        legal_deposit: text(&identity.legal_deposit),
+        addresses: network.public_ips.iter().map(|cidr| cidr.0).collect(),
+    }
 }

@@ -9,8 +9,10 @@ use serde::Deserialize;
 
 use super::content::{AccessKeys, RegistryKeys, SignalKeys};
 use super::pace::PaceKeys;
+use super::payments::{PaymentKeys, SigningKeys, SitePaymentKeys, SiteSigningKeys};
 use super::values::{Cidr, Email, Note, Place, Prose, Site, Size, Span, Token, Version, WebAddress};
 use crate::policy::Handling;
+use crate::policy::payment::Broker;
 use crate::policy::robots::Unreachable;
 use crate::purpose::Purpose;
 
@@ -37,6 +39,8 @@ pub struct PolicyKeys {
     pub access: AccessKeys,
     /// How fast each host is asked.
     pub pace: PaceKeys,
+    /// What may be paid for pages. Without this, nothing is.
+    pub payments: Option<PaymentKeys>,
     /// Hosts and paths that are never asked.
     pub block: Vec<BlockKeys>,
     /// Exceptions. The most specific match is laid over the keys above.
@@ -72,6 +76,12 @@ pub struct IdentityKeys {
     pub user_agent: UserAgent,
     /// Your grounds for using a well-known crawler's name.
     pub authorized: Option<Prose>,
+    /// Signs every HTTPS request with Web Bot Auth.
+    pub signing: Option<SigningKeys>,
+    /// Why you crawl, for the bot page.
+    pub about: Option<Prose>,
+    /// A library's text on legal deposit, for the bot page.
+    pub legal_deposit: Option<Prose>,
 }
 
 #[derive(Default, PartialEq, Deserialize, JsonSchema)]
@@ -131,6 +141,10 @@ pub struct SiteKeys {
     pub access: AccessKeys,
     #[serde(default)]
     pub pace: PaceKeys,
+    pub payments: Option<SitePaymentKeys>,
+    /// Who sells these hosts' pages.
+    pub broker: Option<Broker>,
+    pub signing: Option<SiteSigningKeys>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -143,6 +157,8 @@ pub struct NetworkKeys {
     pub resolve: BTreeMap<Site, IpAddr>,
     /// PEM files of certificate authorities to trust besides the system's.
     pub extra_roots: Vec<PathBuf>,
+    /// The addresses that sites see, for `identity export`.
+    pub public_ips: Vec<Cidr>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -7,6 +7,7 @@ mod identity;
 mod keys;
 mod mistake;
 mod pace;
+mod payments;
 mod sites;
 #[cfg(test)]
 mod tests;
@@ -24,10 +25,11 @@ use serde::{Deserialize, Serialize};
 use self::files::Files;
 use self::keys::{LimitKeys, NetworkKeys, PolicyKeys};
 pub use self::mistake::Mistake;
-pub use self::values::{Cidr, Place, Scalar};
-use self::values::{Site, Size, Span};
+pub use self::values::{Cidr, Place, Scalar, Span};
+use self::values::{Site, Size};
 use crate::policy::address::Network;
 use crate::policy::{Limits, Policy};
+use crate::profile::Profile;
 use crate::purpose::{Purpose, Purposes};
 use crate::text::{sha256, size};
 
@@ -82,7 +84,7 @@ impl Flags {
 pub struct Loaded {
     pub policy: Arc<Policy>,
     pub source: Source,
-    pub operator: Option<String>,
+    pub profile: Profile,
     /// Whether a site's owner is given a way to reach the operator.
     pub has_contact: bool,
 }
@@ -123,6 +125,8 @@ fn build(text: String, name: &str, flags: &Flags) -> Result<Loaded, Mistake> {
     let identity = identity::build(&keys.identity, flags)?;
     let purposes = purposes("purposes", keys.purposes.as_deref())?.unwrap_or(DEFAULT_PURPOSES);
     let purposes = if flags.purpose.is_empty() { purposes } else { Purposes::of(&flags.purpose) };
+    let (signing, profile) = (identity::signing(&keys.identity), identity::profile(&keys));
+    let payments = payments::build(&keys)?;
     let general = sites::general(&keys)?;
     let sites = sites::exceptions(&keys.sites, &from_flag::<Site>("--passthrough", &flags.passthrough)?, &general)?;
     let blocks = blocks::build(keys.block, name, &text, &mut files)?;
@@ -135,10 +139,22 @@ fn build(text: String, name: &str, flags: &Flags) -> Result<Loaded, Mistake> {
     let source = Source { text, flags, files: files.digests, politegate: env!("CARGO_PKG_VERSION") };
     let hash = sha256(&serde_json::to_vec(&source).unwrap_or_default()).into();
     Ok(Loaded {
-        policy: Arc::new(Policy { hash, identity, purposes, general, sites, blocks, registries, network, limits }),
+        policy: Arc::new(Policy {
+            hash,
+            identity,
+            signing,
+            purposes,
+            general,
+            sites,
+            blocks,
+            registries,
+            payments,
+            network,
+            limits,
+        }),
         source,
         has_contact: keys.identity.contact.is_some() || keys.identity.url.is_some(),
-        operator: keys.identity.operator.map(|operator| operator.0),
+        profile,
     })
 }
 

@@ -23,6 +23,7 @@ pub fn general(keys: &PolicyKeys) -> Result<SiteRules, Mistake> {
     lay_pace(pace, "", &mut rules.pace)?;
     let loosened = (rules.pace.subresources > 0).then_some("pace.subresources");
     justify(&mut rules, "", Laid { loosened, first_set: None }, "pace", pace.because.as_ref())?;
+    rules.payment.max_price = keys.payments.as_ref().map(|payments| payments.max_price.0);
     if rules.pace.interval.least < pace::FLOOR {
         let problem = "under 1s is accepted only in a `sites` entry, with `because` to say who agreed to it";
         return Err(Mistake::at("pace.interval", problem));
@@ -74,6 +75,7 @@ fn exception(entry: &SiteKeys, key: &str, general: &SiteRules) -> Result<SiteRul
         entry.signals.lay(&mut rules.signals),
         entry.access.lay(&mut rules.access, PartialOrd::lt),
         lay_pace(&entry.pace, &format!("{key}."), &mut rules.pace)?,
+        super::payments::lay(entry, &mut rules),
     ];
     if !rules.intercept
         && let Some(unused) = laid.iter().find_map(|laid| laid.first_set)

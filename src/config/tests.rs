@@ -74,6 +74,31 @@ fn a_mistake_gives_file_line_key_and_fix() {
 }
 
 #[test]
+fn a_mistake_about_money_is_never_let_through() {
+    let signing = "identity: {signing: {agent: 'https://bot.test'}}\n";
+    let paying = format!("{signing}payments: {{max_price: USD 1, budgets: [{{amount: USD 5, per: day}}]}}\n");
+    for (yaml, expected) in [
+        (paying.replace(signing, ""), "line 1: payments: a seller takes only a signed offer"),
+        (paying.replace("https://bot.test", "http://bot.test"), "identity.signing.agent: `http://bot.test` is not an"),
+        (paying.replace("bot.test", "bot.test/keys"), "is not an HTTPS URL with no path"),
+        (paying.replace("USD 1", "0.01"), "payments.max_price: `0.01` is not a currency code and a number"),
+        (paying.replace("USD 5", "USD -5"), "payments.budgets[0].amount: `USD -5` is not"),
+        (paying.replace("USD 5", "EUR 5"), "payments.budgets[0].amount: payments.max_price is in USD"),
+        (paying.replace("per: day", "per: week"), "payments.budgets[0].per: unknown value `week`"),
+        (paying.replace("{amount: USD 5, per: day}", ""), "payments.budgets: give at least one"),
+        (paying.replace("max_price", "tollbit: {}, max_price"), "payments.tollbit: has no effect until"),
+        (format!("{paying}sites: [{{match: [a.test], payments: {{max_price: USD 2}}}}]"), "max_price: this loosens"),
+        (format!("{paying}sites: [{{match: [a.test], payments: {{max_price: EUR 1}}}}]"), "max_price is in USD"),
+        (paying.replace("USD", "EUR") + "sites: [{match: [a.test], broker: tollbit}]", "TollBit sells in USD only"),
+        ("sites: [{match: [a.test], broker: tollbit}]".to_owned(), "sites[0].broker: needs a top-level `payments`"),
+        ("sites: [{match: [a.test], signing: {form: string}}]".to_owned(), "no effect without identity.signing"),
+    ] {
+        let error = load_files(&[("policy.yaml", yaml.as_bytes())]).err().unwrap_or_default();
+        assert!(error.contains(expected), "{yaml:?} gave {error:?}");
+    }
+}
+
+#[test]
 fn the_most_specific_entry_is_laid_over_the_general_rules() {
     let policy = policy(
         "robots: {crawl_delay: record, because: General}\n\

@@ -13,7 +13,8 @@ use serde::de::{self, Deserialize, Deserializer, Visitor};
 
 use crate::hours::{DAY, Window};
 use crate::policy::pace::Interval;
-use crate::target::{Host, Pattern, Target};
+use crate::price::Money;
+use crate::target::{Host, Origin, Pattern, Target};
 
 /// A value that is written as one piece of text. The error says what would be right.
 pub trait Scalar: Sized {
@@ -46,7 +47,23 @@ macro_rules! scalars {
     )*};
 }
 
-scalars!(Span, Size, Rate, Token, Version, Note, Email, WebAddress, Prose, Cidr, Place, Site);
+scalars!(
+    Span,
+    Size,
+    Rate,
+    Token,
+    Version,
+    Note,
+    Email,
+    WebAddress,
+    Prose,
+    Cidr,
+    Place,
+    Site,
+    Amount,
+    SecureOrigin,
+    Variable
+);
 
 struct ScalarVisitor<T>(PhantomData<T>);
 
@@ -209,6 +226,7 @@ text!(Email, "an e-mail address such as crawl@acme.example", |text| {
 text!(WebAddress, "a URL such as https://acme.example/bot", |text| {
     text.bytes().all(|byte| byte.is_ascii_graphic()) && text.contains("://") && text.parse::<Target>().is_ok()
 });
+text!(Variable, "the name of an environment variable, such as TOLLBIT_API_KEY", |text| made_of(text, "_"));
 text!(Prose, "a few words of explanation", |text| !matches!(text, "~" | "null"));
 
 fn made_of(text: &str, punctuation: &str) -> bool {
@@ -272,6 +290,29 @@ impl Scalar for Site {
             Place { host, path: None } => Ok(Self(host)),
             Place { host, .. } => Err(format!("`{text}` has a path, but this applies to whole hosts; write {host}")),
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Amount(pub Money);
+
+impl Scalar for Amount {
+    const EXPECTED: &str = "a currency code and a number with at most six decimals, such as USD 0.01";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| Self::not_this(text))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SecureOrigin(pub Origin);
+
+impl Scalar for SecureOrigin {
+    const EXPECTED: &str = "an HTTPS URL with no path, such as https://acme.example";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let url = text.parse::<Target>().ok().filter(|url| url.origin().tls && url.path() == "/");
+        url.map(|url| Self(url.origin().clone())).ok_or_else(|| Self::not_this(text))
     }
 }
 

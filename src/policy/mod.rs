@@ -12,6 +12,7 @@ pub mod inspect;
 pub mod mark;
 pub mod optout;
 pub mod pace;
+pub mod payment;
 mod refusal;
 pub mod request;
 pub mod robots;
@@ -23,6 +24,7 @@ use std::time::Duration;
 pub use self::finding::{Action, Findings, Handling};
 pub use self::refusal::{Reason, Refusal};
 use crate::purpose::Purposes;
+use crate::signature::{Agent, Form};
 use crate::target::Host;
 
 /// A policy file and the flags laid over it, checked and immutable.
@@ -31,12 +33,14 @@ pub struct Policy {
     /// Names this policy in the log. It covers the file, its lists and the flags.
     pub hash: Arc<str>,
     pub identity: identity::Identity,
+    pub signing: Option<Agent>,
     pub purposes: Purposes,
     /// For hosts that no `sites` entry matches.
     pub general: SiteRules,
     pub sites: HostMap<Arc<SiteRules>>,
     pub blocks: block::BlockList,
     pub registries: optout::Registries,
+    pub payments: Option<Arc<payment::Settings>>,
     pub network: address::Network,
     pub limits: Limits,
 }
@@ -51,6 +55,9 @@ pub struct SiteRules {
     pub signals: optout::Settings,
     pub access: access::Settings,
     pub pace: pace::Settings,
+    pub payment: payment::SiteTerms,
+    /// In place of that of [`Policy::signing`].
+    pub signing_form: Option<Form>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +91,8 @@ impl Default for SiteRules {
             signals: Default::default(),
             access: Default::default(),
             pace: Default::default(),
+            payment: Default::default(),
+            signing_form: None,
         }
     }
 }

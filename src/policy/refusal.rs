@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use http::StatusCode;
+use http::{HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use crate::signal::Signal;
@@ -20,6 +20,8 @@ pub struct Refusal {
     pub retry_after: Option<Duration>,
     /// The signal that opted out, or that could not be read.
     pub signal: Option<Signal>,
+    /// Headers of the site's that the scraper gets all the same.
+    pub kept: Box<[(HeaderName, HeaderValue)]>,
 }
 
 /// The codes of `Politegate-Reason` and of the log's `reason`.
@@ -28,6 +30,12 @@ pub struct Refusal {
 pub enum Reason {
     BadRequest,
     HostMismatch,
+    PaymentOff,
+    OverPrice,
+    OverBudget,
+    AlreadyBought,
+    PaymentUnsupported,
+    PaymentFailed,
     RobotsDisallow,
     Blocklist,
     PrivateAddress,
@@ -58,7 +66,7 @@ pub enum Reason {
 
 impl Refusal {
     pub fn new(reason: Reason, evidence: impl Into<String>) -> Self {
-        Self { reason, evidence: evidence.into(), setting: None, retry_after: None, signal: None }
+        Self { reason, evidence: evidence.into(), setting: None, retry_after: None, signal: None, kept: Box::default() }
     }
 
     pub fn setting(self, setting: &'static str) -> Self {
@@ -67,6 +75,10 @@ impl Refusal {
 
     pub fn retry_after(self, wait: Duration) -> Self {
         Self { retry_after: Some(wait), ..self }
+    }
+
+    pub fn keeping(self, headers: impl Iterator<Item = (HeaderName, HeaderValue)>) -> Self {
+        Self { kept: headers.collect(), ..self }
     }
 
     /// For a request that was still waiting when the proxy was told to stop.
@@ -88,6 +100,12 @@ impl Reason {
             | Self::PersonalData
             | Self::Uninspected
             | Self::Unsupported => StatusCode::FORBIDDEN,
+            Self::PaymentOff
+            | Self::OverPrice
+            | Self::OverBudget
+            | Self::AlreadyBought
+            | Self::PaymentUnsupported
+            | Self::PaymentFailed => StatusCode::PAYMENT_REQUIRED,
             Self::ProxyAuth => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
             Self::Pace | Self::DailyLimit | Self::OutsideHours => StatusCode::TOO_MANY_REQUESTS,
             Self::OptOut => StatusCode::UNAVAILABLE_FOR_LEGAL_REASONS,

@@ -10,8 +10,10 @@ use super::admit::Case;
 use super::exchange::Answer;
 use crate::audit::Query;
 use crate::audit::events::{Decision, Record};
+use crate::hosting::{self, Provider};
 use crate::policy::inspect::Inspected;
 use crate::policy::{Findings, Policy, Reason, Refusal};
+use crate::price::Quote;
 use crate::signal::Signal;
 use crate::signal::llms_txt::Guide;
 use crate::target::Target;
@@ -31,6 +33,10 @@ pub struct Checked {
     pub because: Option<Arc<str>>,
     pub pace: Option<Pace>,
     pub llms_txt: Option<Guide>,
+    /// Empty if it is unknown, and absent if the site has not answered for its robots.txt.
+    pub hosting: Option<Vec<Provider>>,
+    pub quote: Option<Quote>,
+    pub warning: Option<String>,
     /// Present if the URL itself was fetched.
     pub response: Option<Fetched>,
 }
@@ -59,7 +65,7 @@ impl Proxy {
         // People write hosts without a scheme.
         let whole = if url.contains("://") { url.clone() } else { format!("https://{url}") };
         let mut record = Record::new(self.audit.instance.clone(), judge, "GET", url.clone());
-        let (mut pace, mut llms_txt) = (None, None);
+        let (mut pace, mut llms_txt, mut hosting) = (None, None, None);
         let checking = async {
             let target: Target = whole.parse()?;
             let case = Case { policy: &self.policy, judge, target: &target };
@@ -68,6 +74,7 @@ impl Proxy {
                 let robots = self.sites.robots(case.policy, target.origin(), &judge.identity.name).await.ok();
                 llms_txt = self.sites.llms_txt(case.enquiry(robots.as_ref())).await;
             }
+            hosting = self.sites.hosting(target.origin()).await?;
             pace = admitted?;
             if fetch {
                 self.check_response(case, &mut record).await?;
@@ -77,11 +84,28 @@ impl Proxy {
         if let Err(refusal) = checking.await {
             record.refused(&refusal);
         }
-        let Record { decision, reason, evidence, setting, findings, because, content_type, inspected, .. } = record;
+        let Record { decision, reason, evidence, setting, findings, because, content_type, inspected, quote, .. } =
+            record;
         let response = record.origin_status.map(|status| Fetched { status, content_type, inspected });
         let signal = findings.iter().next().filter(|_| reason.is_some()).and_then(|decisive| decisive.signal);
         let setting = setting.map(str::to_owned);
-        Checked { url, decision, reason, signal, evidence, setting, findings, because, pace, llms_txt, response }
+        let warning = hosting.as_ref().and_then(|it| hosting::warning(it, judge.purposes, judge.signing.is_some()));
+        Checked {
+            url,
+            decision,
+            reason,
+            signal,
+            evidence,
+            setting,
+            findings,
+            because,
+            pace,
+            llms_txt,
+            hosting,
+            quote,
+            warning,
+            response,
+        }
     }
 
     async fn check_files(&self, case: Case<'_>, written: &str, record: &mut Record) -> Result<Option<Pace>, Refusal> {

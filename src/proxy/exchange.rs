@@ -95,15 +95,27 @@ impl Proxy {
         let own = policy.rules_for(target.host());
         let claim = own.intercept.then(|| Claim { ticket, settings: own.pace.clone(), asked });
         let head_within = policy.limits.response_head;
-        let errand = Errand { policy, target, named_by: NamedBy::Scraper, claim, head_within, heed: true };
-        let (mut answer, download) = self.upstream.fetch(&errand, &head, body, query).await?.into_parts();
+        let errand = Errand {
+            policy,
+            target,
+            named_by: NamedBy::Scraper,
+            claim,
+            head_within,
+            heed: true,
+            tender: Default::default(),
+        };
+        let (mut answer, download) = self.obtain(case, &errand, (&head, body), query).await?.into_parts();
 
         headers::forward_response(&mut answer.headers, target.origin(), answer.version)?;
         self.vet_redirect(case, &answer)?;
         let mut body = Held::new(download);
         if rules.intercept {
             rules.access.apply_to_cookies(&mut answer.headers);
-            match self.review(case, &head.method, &answer, &mut body, query).await {
+            let verdict = self.review(case, &head.method, &answer, &mut body, query).await;
+            if let Err(refusal) = &verdict {
+                self.note_withheld(target, refusal, query).await;
+            }
+            match verdict {
                 Err(refusal) if answer.status.is_success() || refusal.reason == Reason::Challenge => {
                     return Err(refusal);
                 }

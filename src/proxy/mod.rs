@@ -2,6 +2,7 @@
 
 mod activity;
 mod admit;
+mod broker;
 mod check;
 mod connection;
 pub mod control;
@@ -9,6 +10,7 @@ mod exchange;
 mod held;
 mod listener;
 mod passthrough;
+mod purchase;
 mod relay;
 mod respond;
 mod review;
@@ -21,6 +23,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
+use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -34,9 +38,11 @@ use crate::audit::events::Initiator;
 use crate::audit::{Audit, Query};
 use crate::clock::Clock;
 use crate::disk::unblock;
+use crate::ledger::Ledger;
 use crate::pacer::Pacer;
 use crate::policy::Policy;
 use crate::policy::brake::Brake;
+use crate::signature::Key;
 use crate::site::{Services, Sites};
 use crate::store::Store;
 use crate::target::Host;
@@ -49,6 +55,9 @@ pub struct Proxy {
     pub audit: Arc<Audit>,
     pub sites: Sites,
     upstream: Arc<Upstream>,
+    ledger: Ledger,
+    /// The header with the API key.
+    tollbit: HeaderMap,
     brake: Mutex<Brake<(Client, Host)>>,
     rooms: Rooms,
     subresources: Subresources,
@@ -69,10 +78,19 @@ struct Client {
 }
 
 impl Proxy {
-    pub fn new(policy: Arc<Policy>, audit: Arc<Audit>, store: Store, dialler: Dialler) -> Arc<Self> {
+    pub fn new(
+        policy: Arc<Policy>,
+        audit: Arc<Audit>,
+        store: Store,
+        dialler: Dialler,
+        signing_key: Option<Key>,
+    ) -> anyhow::Result<Arc<Self>> {
         let (clock, tasks, stopping) = (Clock::start(), TaskTracker::new(), CancellationToken::new());
         let pacer = Pacer::new(clock, store.clone(), stopping.clone());
-        let upstream = Arc::new(Upstream::new(dialler, pacer, Verdicts::new(store.clone())));
+        let upstream = Arc::new(Upstream::new(dialler, pacer, Verdicts::new(store.clone()), signing_key));
+        let tollbit = broker::credentials(&policy)?;
+        let ledger = Ledger::open(store.clone(), audit.clone(), tasks.clone(), policy.payments.as_deref())
+            .context("cannot use the ledger in state.db")?;
         let services = Services {
             audit: audit.clone(),
             store,
@@ -88,6 +106,8 @@ impl Proxy {
             audit,
             sites,
             upstream,
+            ledger,
+            tollbit,
             brake,
             rooms,
             subresources,
@@ -97,7 +117,7 @@ impl Proxy {
             stopping,
         });
         tokio::spawn(proxy.clone().keep_house());
-        proxy
+        Ok(proxy)
     }
 
     fn begin_query(&self, client: &Client, method: &str, url: String) -> Query {

@@ -126,6 +126,7 @@ fn explain(refusal: &Refusal, id: Uuid, form: Form) -> Response<Bytes> {
 
     let mut response = Response::new(Bytes::from(body));
     *response.status_mut() = reason.status();
+    response.headers_mut().extend(refusal.kept.iter().cloned());
     if let Ok(phrase) = ReasonPhrase::try_from(reason.to_string()) {
         response.extensions_mut().insert(phrase);
     }

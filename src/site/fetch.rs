@@ -10,6 +10,7 @@ use super::Services;
 use crate::access::challenge;
 use crate::audit::Query;
 use crate::disk::unblock;
+use crate::hosting;
 use crate::page::decode::{Codings, End};
 use crate::page::{Page, looks_like_html};
 use crate::policy::pace::{Asked, Claim, Kind, Settings};
@@ -81,8 +82,14 @@ impl Services {
         let settings = Settings { max_wait: rules.pace.max_wait.min(patience), ..rules.pace.clone() };
         let claim = Claim { ticket: self.upstream.pacer.ticket(Kind::SiteFile), settings, asked: Asked::default() };
         let head_within = policy.limits.response_head.min(LONGEST_WAIT);
-        let errand = Errand { policy, target: url, named_by, claim: Some(claim), head_within, heed };
+        let errand =
+            Errand { policy, target: url, named_by, claim: Some(claim), head_within, heed, tender: Default::default() };
         let (head, mut download) = self.upstream.fetch(&errand, &head, upload, query).await?.into_parts();
+        if url.path() == super::ROBOTS_PATH {
+            let (origin, providers) = (url.origin().clone(), hosting::providers(&head.headers));
+            // Only `check` would miss it.
+            self.store.call(move |db| db.save_hosting(&origin, &providers)).await.ok();
+        }
 
         let too_slow =
             |_| Refusal::new(Reason::Timeout, format!("{} took over {} to arrive", url.masked(), span(LONGEST_WAIT)));

@@ -25,6 +25,7 @@ pub use self::robots::{PATH as ROBOTS_PATH, Robots};
 use self::shelf::Shelf;
 use crate::audit::Audit;
 use crate::audit::events::Forget;
+use crate::hosting::Provider;
 use crate::policy::optout::Registry;
 use crate::policy::{Policy, Refusal};
 use crate::signal::llms_txt::Guide;
@@ -85,6 +86,12 @@ impl Sites {
         self.registries.look_up(&self.services, policy, registry, url).await
     }
 
+    /// Who served the robots.txt of `origin`, if it has ever answered.
+    pub async fn hosting(&self, origin: &Origin) -> Result<Option<Vec<Provider>>, Refusal> {
+        let origin = origin.clone();
+        self.services.store.call(move |db| db.hosting(&origin)).await
+    }
+
     /// Drops what is known of `host` and its subdomains. The pace is kept.
     pub async fn forget(&self, host: &Host) -> Result<Forgotten, Refusal> {
         let Services { store, audit, upstream, .. } = &self.services;
@@ -114,5 +121,12 @@ pub async fn forget_stored(
 ) -> Result<Forgotten, Refusal> {
     audit.write(&Forget { domain: host.as_str() })?;
     let (verdicts, host) = (verdicts.forget(host).await?, host.clone());
-    Ok(Forgotten { verdicts, files: store.call(move |db| db.forget_site_files(&host)).await? })
+    let forgetting = store.call(move |db| {
+        db.forget_hosting(&host)?;
+        Ok(Forgotten {
+            verdicts: verdicts + db.forget_payment_stops(host.domain())?,
+            files: db.forget_site_files(&host)?,
+        })
+    });
+    forgetting.await
 }

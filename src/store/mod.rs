@@ -1,7 +1,9 @@
 //! `state.db`: what has to outlive a restart, apart from the audit log.
 
 mod blocks;
+mod hosting;
 mod pace;
+mod payments;
 mod site_files;
 mod verdicts;
 
@@ -14,6 +16,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension};
 
 pub use self::blocks::Blocked;
+pub use self::payments::{Entry, Purchases};
 pub use self::site_files::{Copy, SiteFileRecord};
 use crate::disk::unblock;
 use crate::policy::{Reason, Refusal};
@@ -39,6 +42,8 @@ const MIGRATIONS: &[&str] = &[
     CREATE TABLE pace (key TEXT PRIMARY KEY, state TEXT NOT NULL) STRICT, WITHOUT ROWID;
     CREATE TABLE paced_addresses (host TEXT PRIMARY KEY, address TEXT NOT NULL) STRICT, WITHOUT ROWID;
 ",
+    payments::TABLES,
+    hosting::TABLE,
 ];
 
 #[derive(Clone)]

@@ -20,9 +20,10 @@ use crate::text::{causes, span};
 
 /// Read only as fast as it is polled. Dropping it early stops the download.
 pub struct Download {
-    body: Incoming,
     /// Absent once the body has ended.
-    lease: Option<Lease>,
+    arriving: Option<(Incoming, Lease)>,
+    /// A body that the proxy has put together in the origin's place.
+    made: Bytes,
     /// Outlasts the body, so that the next request does not leave before this one's verdict.
     permit: Option<Permit>,
     silence: Duration,
@@ -40,11 +41,16 @@ pub(super) struct Lease {
 
 impl Download {
     pub(super) fn new(body: Incoming, lease: Lease, permit: Option<Permit>, silence: Duration) -> Self {
-        let mut download = Self { body, lease: Some(lease), permit, silence, timer: None };
-        if download.body.is_end_stream() {
+        let is_empty = body.is_end_stream();
+        let mut download = Self { arriving: Some((body, lease)), made: Bytes::new(), permit, silence, timer: None };
+        if is_empty {
             download.end();
         }
         download
+    }
+
+    pub fn made(made: Bytes) -> Self {
+        Self { arriving: None, made, permit: None, silence: Duration::ZERO, timer: None }
     }
 
     /// Stops counting against the host's concurrency, for a verdict that itself waits for a request to the host.
@@ -53,7 +59,7 @@ impl Download {
     }
 
     fn end(&mut self) {
-        let Some(lease) = self.lease.take() else { return };
+        let Some((_, lease)) = self.arriving.take() else { return };
         if !lease.link.is_shared() && lease.upload.is_none_or(|upload| upload.is_finished()) {
             lease.pool.put(&lease.origin, lease.link);
         }
@@ -66,10 +72,11 @@ impl Body for Download {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
         let this = self.get_mut();
-        let Some(Lease { origin, .. }) = &this.lease else {
-            return Poll::Ready(None);
+        let Some((body, Lease { origin, .. })) = &mut this.arriving else {
+            let made = std::mem::take(&mut this.made);
+            return Poll::Ready((!made.is_empty()).then(|| Ok(Frame::data(made))));
         };
-        let Poll::Ready(frame) = Pin::new(&mut this.body).poll_frame(cx) else {
+        let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) else {
             ready!(this.timer.get_or_insert_with(|| Box::pin(sleep(this.silence))).as_mut().poll(cx));
             let evidence = format!("{origin} fell silent for {} in the middle of the body", span(this.silence));
             return Poll::Ready(Some(Err(Refusal::new(Reason::Timeout, evidence).setting("limits.silence"))));
@@ -78,17 +85,17 @@ impl Body for Download {
         let frame = frame.transpose().map_err(|error| {
             Refusal::new(Reason::BadResponse, format!("the body from {origin} was truncated: {}", causes(&error)))
         })?;
-        if frame.as_ref().is_none_or(Frame::is_trailers) || this.body.is_end_stream() {
+        if frame.as_ref().is_none_or(Frame::is_trailers) || body.is_end_stream() {
             this.end();
         }
         Poll::Ready(frame.map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.lease.is_none()
+        self.arriving.is_none() && self.made.is_empty()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        self.arriving.as_ref().map_or(SizeHint::with_exact(self.made.len() as u64), |(body, _)| body.size_hint())
     }
 }

@@ -5,6 +5,7 @@ mod dial;
 mod download;
 mod link;
 mod pool;
+mod tender;
 mod upload;
 
 use std::net::IpAddr;
@@ -23,12 +24,14 @@ pub use self::download::Download;
 use self::download::Lease;
 use self::link::Link;
 use self::pool::Pool;
+pub use self::tender::Tender;
 pub use self::upload::Upload;
 use crate::audit::Query;
 use crate::clock;
 use crate::pacer::{Pacer, Permit};
 use crate::policy::pace::{Claim, Feedback};
 use crate::policy::{Policy, Reason, Refusal, headers};
+use crate::signature::Key;
 use crate::target::{Origin, Target};
 use crate::text::{causes, excerpt, span};
 use crate::verdicts::Verdicts;
@@ -37,6 +40,7 @@ pub struct Upstream {
     pub dialler: Dialler,
     pub pacer: Pacer,
     pub verdicts: Verdicts,
+    signing_key: Option<Key>,
     pool: Arc<Pool>,
 }
 
@@ -51,6 +55,7 @@ pub struct Errand<'a> {
     pub head_within: Duration,
     /// Whether the answer may slow the host or cool it down. Asking for a file that few sites have must not.
     pub heed: bool,
+    pub tender: Tender<'a>,
 }
 
 enum Failure {
@@ -60,8 +65,8 @@ enum Failure {
 }
 
 impl Upstream {
-    pub fn new(dialler: Dialler, pacer: Pacer, verdicts: Verdicts) -> Self {
-        Self { dialler, pacer, verdicts, pool: Arc::new(Pool::new()) }
+    pub fn new(dialler: Dialler, pacer: Pacer, verdicts: Verdicts, signing_key: Option<Key>) -> Self {
+        Self { dialler, pacer, verdicts, signing_key, pool: Arc::new(Pool::new()) }
     }
 
     pub async fn fetch(
@@ -73,7 +78,7 @@ impl Upstream {
     ) -> Result<Response<Download>, Refusal> {
         self.dialler.vet_unresolved(errand.policy, errand.target.origin(), errand.named_by)?;
         self.verdicts.check_cool_down(errand.policy, errand.target.host()).await?;
-        let repeatable = head.method.is_idempotent() && body.is_end_stream();
+        let repeatable = head.method.is_idempotent() && body.is_end_stream() && errand.tender.offer.is_none();
         // Pacing leaves connections idle, so now and then one is closed just as it is used. A request
         // that could not be repeated then is not put at that risk, if it is paced.
         let reuse = repeatable || errand.claim.as_ref().is_none_or(|claim| claim.settings.interval.most.is_zero());
@@ -98,12 +103,15 @@ impl Upstream {
         let mut head = head.clone();
         if permit.is_some() {
             policy.identity.apply(&mut head.headers);
+            errand.tender.apply(&mut head.headers);
+            self.sign(errand, &mut head)?;
         }
         query.user_agent = headers::text(&head.headers, header::USER_AGENT);
         let upload = body.progress();
         let request =
             link.address(head, target, body).map_err(|error| Refusal::new(Reason::BadRequest, causes(&error)))?;
         query.send(link.source_ip, link.origin_ip)?;
+        errand.tender.offer.inspect(|offer| offer.leaves());
 
         let (written, sent_at) = (link.written.clone(), Instant::now());
         let deadline =
@@ -162,6 +170,9 @@ impl Upstream {
                     }
                 },
             };
+            if let Some(offer) = errand.tender.offer {
+                offer.reserve().await?;
+            }
             let stands = match &mut permit {
                 Some(permit) => permit.confirm().await?,
                 None => true,

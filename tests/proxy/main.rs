@@ -11,19 +11,23 @@ mod withheld;
 mod paced;
 mod identified;
 mod logged;
+mod budgeted;
 mod explained;
 
 // The parts.
 mod bad_origins;
 mod bad_requests;
+mod brokered;
 mod challenges;
 mod commands;
 mod guard;
 mod inspection;
 mod optouts;
 mod passthrough;
+mod paying;
 mod public_only;
 mod relaying;
 mod robots;
+mod signed;
 mod spared;
 mod subresources;

@@ -18,7 +18,7 @@ pub fn paced(keys: &str) -> String {
 }
 
 /// A policy file and a state directory.
-pub struct Home(tempfile::TempDir);
+pub struct Home(tempfile::TempDir, Vec<(String, String)>);
 
 /// A running `politegate serve`. It is killed when dropped.
 pub struct Gate {
@@ -32,7 +32,7 @@ struct Process(Child);
 
 impl Home {
     pub fn new(policy: &str) -> Self {
-        let home = Self(tempfile::tempdir().unwrap());
+        let home = Self(tempfile::tempdir().unwrap(), Vec::new());
         home.write("site-ca.pem", pki::SITE_CA.pem());
         home.set_policy(policy);
         home
@@ -49,6 +49,11 @@ impl Home {
             "policy.yaml",
             missing.fold(policy.to_owned(), |text, (key, value)| format!("{text}\n{key} {value}\n")),
         );
+    }
+
+    /// For the commands that are started from now on.
+    pub fn set_variable(&mut self, name: &str, value: &str) {
+        self.1.push((name.to_owned(), value.to_owned()));
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -69,7 +74,7 @@ impl Home {
             }
         }
         command.env("POLITEGATE_POLICY", self.path("policy.yaml")).env("POLITEGATE_STATE", self.path("state"));
-        command.current_dir(self.0.path()).stdin(Stdio::null()).args(args);
+        command.current_dir(self.0.path()).envs(self.1.clone()).stdin(Stdio::null()).args(args);
         command
     }
 

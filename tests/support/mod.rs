@@ -7,6 +7,7 @@ pub mod media;
 mod pki;
 pub mod rsl;
 mod scraper;
+pub mod seller;
 mod site;
 
 use std::time::{Duration, Instant};

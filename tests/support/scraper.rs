@@ -21,6 +21,8 @@ pub struct Scraper {
     trusted: String,
     http2: bool,
     headers: Vec<(String, String)>,
+    /// Further lines for a CONNECT.
+    connect_with: String,
 }
 
 #[derive(Debug)]
@@ -34,7 +36,7 @@ pub struct Got {
 
 impl Scraper {
     pub fn new(proxy: SocketAddr, trusted: String) -> Self {
-        Self { proxy, trusted, http2: false, headers: Vec::new() }
+        Self { proxy, trusted, http2: false, headers: Vec::new(), connect_with: String::new() }
     }
 
     /// Speaks HTTP/2 inside tunnels.
@@ -45,6 +47,12 @@ impl Scraper {
     /// Trusts the sites' own certificates, and not the proxy's.
     pub fn trusting_sites(self) -> Self {
         Self { trusted: pki::SITE_CA.pem(), ..self }
+    }
+
+    /// Gives this proxy user name for its tunnels.
+    pub fn named(self, name: &str) -> Self {
+        let credentials = data_encoding::BASE64.encode(format!("{name}:").as_bytes());
+        Self { connect_with: format!("Proxy-Authorization: Basic {credentials}\r\n"), ..self }
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
@@ -90,7 +98,11 @@ impl Scraper {
     pub async fn tunnel(&self, authority: &str) -> io::Result<TcpStream> {
         let mut stream = TcpStream::connect(self.proxy).await?;
         stream.set_nodelay(true)?;
-        stream.write_all(format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n\r\n").as_bytes()).await?;
+        stream
+            .write_all(
+                format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{}\r\n", self.connect_with).as_bytes(),
+            )
+            .await?;
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             head.push(stream.read_u8().await?.into());

@@ -5,11 +5,13 @@
 
 mod document;
 mod named;
+mod price;
 mod terms;
 mod xml;
 
 pub use self::document::Document;
 pub use self::named::{TooMany, named_in_head, named_in_page, named_in_robots};
+pub use self::price::price;
 pub use self::xml::Invalid;
 use super::{Reservation, Signal, distinct};
 use crate::page::Page;

@@ -1,0 +1,87 @@
+//! The ledger: money is reserved before an offer leaves, and stays counted unless it is known not to be spent.
+
+mod offer;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio_util::task::TaskTracker;
+
+pub use self::offer::Offer;
+use crate::audit::Audit;
+use crate::audit::events::Payment;
+use crate::policy::Refusal;
+use crate::policy::payment::budget::Budget;
+use crate::policy::payment::{Cause, Item, Order, Outcome, Settings, Settlement, Stop};
+use crate::price::Quote;
+use crate::store::{Db, Entry, Store};
+
+/// The setting that keeps the budgets last in force, for `spend`.
+const BUDGETS: &str = "budgets";
+
+#[derive(Clone)]
+pub struct Ledger {
+    store: Store,
+    audit: Arc<Audit>,
+    tasks: TaskTracker,
+}
+
+impl Ledger {
+    /// For the process that owns the state directory. Whatever the last one left open is closed as spent. Blocks.
+    pub fn open(
+        store: Store,
+        audit: Arc<Audit>,
+        tasks: TaskTracker,
+        settings: Option<&Settings>,
+    ) -> anyhow::Result<Self> {
+        let ledger = Self { store, audit, tasks };
+        let mut db = ledger.store.lock();
+        for entry in db.open_entries()? {
+            ledger.close(&mut db, &entry, &Settlement::of(Outcome::Unknown, "the proxy ended before the answer"))?;
+        }
+        if let Some(settings) = settings {
+            db.set_setting(BUDGETS, &serde_json::to_string(&settings.budgets)?)?;
+        }
+        drop(db);
+        Ok(ledger)
+    }
+
+    /// Nothing is reserved yet.
+    pub fn offer(&self, settings: &Arc<Settings>, order: Order) -> Offer {
+        Offer::new(self.clone(), settings.clone(), order)
+    }
+
+    /// Whether `order` could be reserved now. That spares a wait for the pace, and promises nothing.
+    pub async fn would_allow(&self, settings: &Arc<Settings>, order: &Order) -> Result<(), Refusal> {
+        let (settings, order) = (settings.clone(), order.clone());
+        self.store.call(move |db| db.would_reserve(&settings, &order, Timestamp::now())).await?
+    }
+
+    /// Logs a quote that gets no offer.
+    pub fn pass_over(&self, item: &Item, quote: &Quote, refusal: Option<&Refusal>) {
+        let reason = refusal.map(|refusal| refusal.reason);
+        self.audit.note(&Payment { reason, ..Payment::new(item, quote, Outcome::NotOffered) });
+    }
+
+    pub async fn stop(&self, cause: Cause, item: &Item) {
+        let stop = Stop::new(cause, item, Timestamp::now());
+        if let Err(failure) = self.store.call(move |db| db.stop_buying(&stop)).await {
+            tracing::error!("{} may be bought again: {}", item.url, failure.evidence);
+        }
+    }
+
+    /// The log comes first: a crash between the two leaves a second line, and never none.
+    fn close(&self, db: &mut Db, entry: &Entry, settlement: &Settlement) -> rusqlite::Result<()> {
+        let (Order { item, quote, offered }, Settlement { outcome, charged, note }) = (&entry.order, settlement);
+        let payment = Payment::new(item, quote, *outcome);
+        self.audit.note(&Payment { offered: Some(*offered), charged: *charged, note: note.as_deref(), ..payment });
+        db.settle(entry, settlement)
+    }
+}
+
+/// The budgets of the last policy that allowed payments.
+pub fn last_budgets(db: &Db) -> anyhow::Result<Vec<Budget>> {
+    Ok(db.setting(BUDGETS)?.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default())
+}

@@ -1,0 +1,102 @@
+//! One offer, from its reservation to its settlement, however the request ends.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::Ledger;
+use crate::disk::unblock;
+use crate::policy::Refusal;
+use crate::policy::payment::{Order, Outcome, Settings, Settlement, cloudflare};
+use crate::price::Money;
+use crate::store::Entry;
+
+/// The only source of a price header, and it gives none until its money is reserved.
+pub struct Offer {
+    ledger: Ledger,
+    settings: Arc<Settings>,
+    pub order: Order,
+    reservation: Mutex<Option<Reservation>>,
+}
+
+/// Settles itself when dropped: as spent if the offer has left, and as withdrawn if not.
+struct Reservation {
+    ledger: Ledger,
+    /// Absent once it is settled.
+    entry: Option<Entry>,
+    has_left: bool,
+}
+
+impl Offer {
+    pub(super) fn new(ledger: Ledger, settings: Arc<Settings>, order: Order) -> Self {
+        Self { ledger, settings, order, reservation: Mutex::default() }
+    }
+
+    /// Takes the money, once. If an offer up front cannot be made, the request goes without: the page may be free.
+    pub async fn reserve(&self) -> Result<(), Refusal> {
+        if self.reservation.lock().is_some() {
+            return Ok(());
+        }
+        let (ledger, settings, order) = (self.ledger.clone(), self.settings.clone(), self.order.clone());
+        // The guard is made with the entry, since the caller may be gone by the time that is written.
+        let reserved = self.ledger.store.call(move |db| {
+            let entry = db.reserve(&settings, order, Timestamp::now())?;
+            Ok(entry.map(|entry| Reservation { ledger, entry: Some(entry), has_left: false }))
+        });
+        match reserved.await.flatten() {
+            Ok(reservation) => *self.reservation.lock() = Some(reservation),
+            Err(_) if self.order.is_upfront() => {}
+            Err(refusal) => return Err(refusal),
+        }
+        Ok(())
+    }
+
+    pub fn state_price(&self, headers: &mut HeaderMap) {
+        headers.extend(self.reservation.lock().as_ref().and_then(|_| cloudflare::header(&self.order)));
+    }
+
+    /// From here on the seller may take the money at any moment.
+    pub fn leaves(&self) {
+        self.reservation.lock().iter_mut().for_each(|reservation| reservation.has_left = true);
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.reservation.lock().as_ref().is_some_and(|reservation| reservation.has_left)
+    }
+
+    /// Books the seller's answer, if the offer has left, and says what it cost.
+    pub async fn settle(self, settlement: Settlement) -> Option<Money> {
+        let reservation = self.reservation.into_inner().filter(|reservation| reservation.has_left)?;
+        let cost = settlement.cost(self.order.offered);
+        unblock(move || {
+            let mut reservation = reservation;
+            reservation.entry.take().inspect(|entry| book(&reservation.ledger, entry, &settlement));
+        })
+        .await;
+        cost
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let Some(entry) = self.entry.take() else { return };
+        let settlement = match self.has_left {
+            true => Settlement::of(Outcome::Unknown, "the request ended before the answer"),
+            false => Settlement::of(Outcome::Withdrawn, "the request was not sent"),
+        };
+        let ledger = self.ledger.clone();
+        self.ledger.tasks.spawn_blocking(move || book(&ledger, &entry, &settlement));
+    }
+}
+
+fn book(ledger: &Ledger, entry: &Entry, settlement: &Settlement) {
+    let Order { item, offered, .. } = &entry.order;
+    if let Some(charged) = settlement.charged.filter(|_| settlement.outcome == Outcome::Overcharged) {
+        tracing::warn!("{} cost {charged}, although {offered} was offered", item.url);
+    }
+    if let Err(error) = ledger.close(&mut ledger.store.lock(), entry, settlement) {
+        tracing::error!("{offered} stays counted for {}, since state.db cannot be used: {error}", item.url);
+    }
+}

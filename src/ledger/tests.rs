@@ -1,0 +1,151 @@
+use std::collections::HashMap;
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+
+use super::*;
+use crate::page::testing::target;
+use crate::policy::Reason;
+use crate::policy::payment::budget::{Each, Per};
+use crate::policy::payment::tollbit::Account;
+use crate::price::{Money, Protocol};
+use crate::testing::seeded;
+
+/// 30 January 2027, so that a few days cross a month's end.
+const START: i64 = 1_801_267_200;
+
+fn usd(micros: u64) -> Money {
+    Money::new("USD", micros).unwrap()
+}
+
+fn settings(budgets: Vec<Budget>) -> Settings {
+    let gateway = target("/").origin().clone();
+    let tollbit = Account { gateway, key_env: String::new(), licence: Default::default() };
+    Settings { max_price: usd(100), offering: Default::default(), max_per_url: 3, budgets, tollbit }
+}
+
+fn order(url: &str, client: &str, micros: u64) -> Order {
+    let item = Item::new(Default::default(), client.to_owned(), &url.parse().unwrap());
+    Order { item, quote: Quote::new(Protocol::Cloudflare, Some(&usd(micros).to_string()), None), offered: usd(micros) }
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Reserve(&'static str, &'static str, u64),
+    /// An open entry, its outcome, and how many tenths of the offer were charged.
+    Settle(Index, Outcome, u64),
+    Hours(i64),
+    Restart,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let urls = select(&["https://a.test/1", "https://a.test/2", "https://www.a.test/", "https://b.test/"][..]);
+    let outcomes = select(&[Outcome::Paid, Outcome::Unknown, Outcome::Declined, Outcome::Withdrawn][..]);
+    prop_oneof![
+        6 => (urls, select(&["x", "y"][..]), 0..40_u64).prop_map(|(url, client, micros)| Step::Reserve(url, client, micros)),
+        4 => (any::<Index>(), outcomes, 0..=10_u64).prop_map(|(which, outcome, part)| Step::Settle(which, outcome, part)),
+        2 => (-2..20_i64).prop_map(Step::Hours),
+        1 => Just(Step::Restart),
+    ]
+}
+
+fn budget() -> impl Strategy<Value = Budget> {
+    let (per, each) = (&[Per::Day, Per::Month, Per::Total][..], &[None, Some(Each::Domain), Some(Each::Client)][..]);
+    (20..200_u64, select(per), select(each)).prop_map(|(micros, per, each)| Budget { amount: usd(micros), per, each })
+}
+
+/// An offer as the seller could bill it, worked out without the ledger's accounts.
+struct Exposure {
+    order: Order,
+    time: String,
+    micros: u64,
+}
+
+fn is_within(budgets: &[Budget], exposures: &HashMap<usize, Exposure>) -> bool {
+    let within = |most: u64, share: &dyn Fn(&Exposure) -> (String, u64)| {
+        let mut sums = HashMap::<_, u64>::new();
+        exposures.values().map(share).for_each(|(group, amount)| *sums.entry(group).or_default() += amount);
+        sums.values().all(|sum| *sum <= most)
+    };
+    let keeps = |budget: &Budget| {
+        let digits = [(Per::Day, 10), (Per::Month, 7), (Per::Total, 0)].iter().find(|it| it.0 == budget.per).unwrap().1;
+        within(budget.amount.micros, &|Exposure { order: Order { item, .. }, time, micros }| {
+            let holder = budget.each.map(|each| if each == Each::Domain { &item.domain } else { &item.client });
+            (format!("{} {holder:?}", &time[..digits]), *micros)
+        })
+    };
+    budgets.iter().all(keeps) && within(3, &|it| (format!("{} {}", &it.time[..10], it.order.item.url), 1))
+}
+
+proptest! {
+    #![proptest_config(seeded(128))]
+
+    #[test]
+    fn an_offer_is_reserved_exactly_when_it_fits_every_budget(
+        budgets in prop::collection::vec(budget(), 1..4),
+        steps in prop::collection::vec(step(), 0..80),
+    ) {
+        let (settings, folder) = (settings(budgets), tempfile::tempdir().unwrap());
+        let (store, audit) = (Store::open(":memory:".as_ref()).unwrap(), Arc::new(Audit::new(folder.path().into(), "t".into())));
+        let (mut seconds, mut open, mut exposures) = (START, Vec::new(), HashMap::new());
+        for (number, step) in steps.into_iter().enumerate() {
+            match step {
+                Step::Reserve(url, client, micros) => {
+                    let (order, now) = (order(url, client, micros), Timestamp::from_second(seconds).unwrap());
+                    exposures.insert(number, Exposure { order: order.clone(), time: now.to_string(), micros });
+                    let reserved = store.lock().reserve(&settings, order, now).unwrap();
+                    prop_assert_eq!(reserved.is_ok(), is_within(&settings.budgets, &exposures));
+                    match reserved {
+                        Ok(entry) => open.push((number, entry)),
+                        Err(_) => drop(exposures.remove(&number)),
+                    }
+                }
+                Step::Settle(which, outcome, tenths) if !open.is_empty() => {
+                    let (number, entry) = open.swap_remove(which.index(open.len()));
+                    let charge = entry.order.offered.micros * tenths / 10;
+                    let settlement = Settlement { outcome, charged: (outcome == Outcome::Paid).then(|| usd(charge)), note: None };
+                    // Twice, as after a reply that was lost.
+                    (0..2).for_each(|_| store.lock().settle(&entry, &settlement).unwrap());
+                    match outcome {
+                        Outcome::Paid => exposures.get_mut(&number).unwrap().micros = charge,
+                        Outcome::Unknown => {}
+                        _ => drop(exposures.remove(&number)),
+                    }
+                }
+                Step::Settle(..) => {}
+                Step::Hours(hours) => seconds += hours * 3600,
+                Step::Restart => {
+                    Ledger::open(store.clone(), audit.clone(), TaskTracker::new(), None).unwrap();
+                    open.clear();
+                }
+            }
+            prop_assert_eq!(store.lock().open_entries().unwrap().len(), open.len());
+        }
+        let booked: u64 = store.lock().purchases("0", "9").unwrap().iter().map(|row| row.spent.micros).sum();
+        prop_assert_eq!(booked, exposures.values().map(|exposure| exposure.micros).sum::<u64>());
+    }
+}
+
+#[tokio::test]
+async fn a_dropped_offer_is_given_back_only_if_it_never_left() {
+    let (folder, tasks) = (tempfile::tempdir().unwrap(), TaskTracker::new());
+    let audit = Arc::new(Audit::new(folder.path().into(), "t".into()));
+    let ledger = Ledger::open(Store::open(":memory:".as_ref()).unwrap(), audit, tasks.clone(), None).unwrap();
+    let settings = Arc::new(settings(vec![Budget { amount: usd(10), per: Per::Total, each: None }]));
+    let order = order("https://a.test/", "x", 10);
+    tasks.close();
+    for (leaves, afterwards) in [(false, None), (true, Some(Reason::OverBudget))] {
+        let (offer, mut headers) = (ledger.offer(&settings, order.clone()), http::HeaderMap::new());
+        offer.state_price(&mut headers);
+        assert!(headers.is_empty(), "no price is stated before it is reserved");
+        offer.reserve().await.unwrap();
+        offer.state_price(&mut headers);
+        assert_eq!(headers["crawler-exact-price"], "USD 0.00001");
+        if leaves {
+            offer.leaves();
+        }
+        drop(offer);
+        tasks.wait().await;
+        assert_eq!(ledger.would_allow(&settings, &order).await.err().map(|refusal| refusal.reason), afterwards);
+    }
+}

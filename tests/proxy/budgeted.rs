@@ -1,0 +1,264 @@
+//! Promise 6: offers never pass a budget, whatever races, crashes or lost replies occur.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use rusqlite::Connection;
+use serde_json::Value;
+
+use crate::support::seller::{SIGNING, Seller};
+use crate::support::{Ending, FAST, Gate, Home, Protocol, Reply, eventually, paced};
+
+/// A proxy with these keys in `payments`, and a seller that knows its key.
+pub async fn market(sites: &str, payments: &str) -> (Gate, Seller) {
+    let home = Home::new(&format!("{sites}{SIGNING}payments: {{{payments}}}"));
+    let seller = Seller::to(&home);
+    (home.serve(&[]).await, seller)
+}
+
+pub fn budget(amount: &str) -> String {
+    format!("max_price: USD 0.05, budgets: [{{amount: USD {amount}, per: total}}]")
+}
+
+/// What the first budget has had spent of it.
+pub fn spent(home: &Home) -> Value {
+    serde_json::from_str::<Value>(&home.output(&["spend", "--json"]).1).unwrap()["budgets"][0]["spent"].clone()
+}
+
+pub fn outcomes(home: &Home) -> Vec<String> {
+    home.events("payments", "payment").iter().map(|event| event["outcome"].as_str().unwrap().to_owned()).collect()
+}
+
+#[tokio::test]
+async fn two_hundred_racing_requests_spend_exactly_the_budget() {
+    for (protocol, offer) in [(Protocol::Https, "exact"), (Protocol::Http2, "exact"), (Protocol::Https, "upfront")] {
+        let payments =
+            format!("payments: {{max_price: USD 0.01, offer: {offer}, budgets: [{{amount: USD 0.37, per: total}}]}}");
+        let home = Home::new(&format!("{FAST}{SIGNING}{payments}"));
+        let seller = Seller::over(protocol, &home);
+        seller.deliver(|reply| reply.after(50));
+        let gate = home.serve(&[]).await;
+
+        let urls: Vec<_> = (0..200).map(|page| seller.url(&format!("/{page}"))).collect();
+        let got = join_all(urls.iter().map(|url| gate.get(url))).await;
+        let count = |outcome| got.iter().filter(|got| got.outcome() == outcome).count();
+        assert_eq!((count((200, "")), count((402, "over-budget"))), (37, 163), "{protocol:?} {offer}");
+        assert_eq!(seller.offers().iter().filter(|offer| *offer != "-").count(), 37);
+        assert_eq!((seller.billed(), spent(&gate.home)), (37, "USD 0.37".into()));
+    }
+}
+
+#[tokio::test]
+async fn an_offer_has_to_fit_the_budgets_of_its_domain_and_its_client_too() {
+    let budgets = "{amount: USD 0.05, per: total}, {amount: USD 0.02, per: total, each: domain}, \
+                   {amount: USD 0.03, per: total, each: client}";
+    let sites = "sites: [{match: [a.test, b.test, 127.0.0.1], because: Tests, pace: {interval: 0s}}]\n";
+    let (gate, seller) = market(sites, &format!("max_price: USD 0.01, budgets: [{budgets}]")).await;
+    for (number, (client, host, refused)) in [
+        ("ann", "a.test", ""),
+        ("ann", "www.a.test", ""),
+        ("bob", "a.test", "USD 0.02 in total per domain has USD 0.00 left for a.test"),
+        ("ann", "b.test", ""),
+        ("ann", "b.test", "USD 0.03 in total per client has USD 0.00 left for ann"),
+        ("bob", "b.test", ""),
+        ("bob", "127.0.0.1", ""),
+        ("bob", "127.0.0.1", "USD 0.05 in total has USD 0.00 left"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let got = gate.scraper().named(client).get(&seller.site.url_on(host, &format!("/{number}"))).await;
+        assert_eq!(got.outcome(), if refused.is_empty() { (200, "") } else { (402, "over-budget") }, "{number}");
+        assert!(got.text().contains(refused), "{}", got.text());
+    }
+    assert_eq!(seller.billed(), 5);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    AskingThePrice,
+    ReadingTheQuote,
+    Reserving,
+    Reserved,
+    OfferOnItsWay,
+    Charged,
+    Settling,
+    ReceivingThePage,
+    Done,
+}
+
+/// Makes the proxy stand still at `step`. Within the proxy, that takes a trigger that is slow to finish.
+fn stall_at(step: Step, seller: &Seller, db: &Connection) {
+    let trigger = |event: &str| {
+        let slow = "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < 1e9) SELECT n FROM c";
+        db.execute_batch(&format!("CREATE TRIGGER stall {event} BEGIN SELECT count(*) FROM ({slow}); END")).unwrap();
+    };
+    let quote = Reply::status(402).header("crawler-price", "USD 0.01");
+    let cut =
+        |head: &str| Reply::raw(format!("HTTP/1.1 {head}: USD 0.01\r\nContent-Length: 9\r\n\r\n")).then(Ending::Hang);
+    match step {
+        Step::AskingThePrice => seller.site.set("/a", quote.after(60_000)),
+        Step::ReadingTheQuote => seller.site.set("/a", cut("402 X\r\ncrawler-price")),
+        Step::Reserving => trigger("AFTER INSERT ON spending"),
+        // The time of the send is the last thing that is stored before it.
+        Step::Reserved => trigger("BEFORE INSERT ON pace WHEN EXISTS (SELECT * FROM payments)"),
+        Step::OfferOnItsWay => seller.site.sequence("/a", [quote, Reply::raw("").then(Ending::Hang)]),
+        Step::Charged => seller.deliver(|reply| reply.after(60_000)),
+        Step::Settling => trigger("AFTER UPDATE ON payments"),
+        Step::ReceivingThePage => seller.deliver(move |_| cut("200 X\r\ncrawler-charged")),
+        Step::Done => {}
+    }
+}
+
+#[tokio::test]
+async fn a_crash_at_any_step_of_a_purchase_never_overspends() {
+    use Step::*;
+    // With the requests for the page that the seller saw, the log after the restart, and the cents billed in the end.
+    for (step, requests, logged, billed) in [
+        (AskingThePrice, 1, "", 2),
+        (ReadingTheQuote, 1, "", 2),
+        (Reserving, 1, "", 2),
+        (Reserved, 1, "unknown", 1),
+        (OfferOnItsWay, 2, "unknown", 1),
+        (Charged, 2, "unknown", 2),
+        (Settling, 2, "paid unknown", 2),
+        (ReceivingThePage, 2, "paid", 2),
+        (Done, 2, "paid", 2),
+    ] {
+        let (gate, seller) = market(&paced("interval: 10ms"), &budget("0.02")).await;
+        let db = Connection::open(gate.home.path("state/state.db")).unwrap();
+        stall_at(step, &seller, &db);
+        db.busy_timeout(Duration::from_millis(300)).unwrap();
+        let (scraper, url) = (gate.scraper(), seller.url("/a"));
+        let _request = tokio::spawn(async move { scraper.begin("GET", &url, "").await });
+        let booked =
+            || db.query_row("SELECT outcome FROM payments", [], |row| row.get::<_, String>(0)).unwrap_or_default();
+        let is_reached = || match step {
+            _ if seller.site.asked_for("/a").len() < requests => false,
+            Reserving => db.execute_batch("BEGIN IMMEDIATE; ROLLBACK").is_err(),
+            Reserved => booked() == "reserved",
+            Charged => seller.billed() == 1,
+            Settling => outcomes(&gate.home) == ["paid"],
+            ReceivingThePage | Done => booked() == "paid",
+            AskingThePrice | ReadingTheQuote | OfferOnItsWay => true,
+        };
+        eventually("the step is reached", || is_reached().then_some(())).await;
+
+        let home = gate.kill();
+        db.execute_batch("DROP TRIGGER IF EXISTS stall").unwrap();
+        seller.deliver(|reply| reply);
+        let gate = home.serve(&[]).await;
+        assert_eq!(
+            (seller.site.asked_for("/a").len(), &*outcomes(&gate.home).join(" ")),
+            (requests, logged),
+            "{step:?}"
+        );
+        for page in 0..3 {
+            gate.get(&seller.url(&format!("/{page}"))).await;
+        }
+        assert_eq!((seller.billed(), spent(&gate.home)), (billed, "USD 0.02".into()), "{step:?}");
+    }
+}
+
+#[tokio::test]
+async fn crashes_in_the_thick_of_a_race_never_overspend() {
+    let (mut gate, seller) = market(FAST, &budget("0.60")).await;
+    for round in 0..8 {
+        let asked = seller.site.pages().len();
+        for page in 0..20 {
+            let (scraper, url) = (gate.scraper(), seller.url(&format!("/{round}/{page}")));
+            tokio::spawn(async move { scraper.begin("GET", &url, "").await });
+        }
+        eventually("the race is on", || (seller.site.pages().len() > asked + 2 * round).then_some(())).await;
+        gate = gate.crash_and_restart().await;
+    }
+    let urls: Vec<_> = (0..61).map(|page| seller.url(&format!("/{page}"))).collect();
+    join_all(urls.iter().map(|url| gate.get(url))).await;
+    assert!(seller.offers().iter().filter(|offer| *offer != "-").count() <= 60);
+    assert!(seller.billed() > 0);
+    assert_eq!(spent(&gate.home), "USD 0.60");
+}
+
+#[tokio::test]
+async fn a_lost_reply_counts_as_spent_and_is_never_retried() {
+    let (gate, seller) = market(FAST, &budget("1")).await;
+    seller.deliver(|_| Reply::raw(""));
+    let got = gate.get(&seller.url("/a")).await;
+    assert_eq!((got.outcome(), seller.offers()), ((502, "bad-response"), vec!["-".into(), "exact USD 0.01".into()]));
+    assert_eq!(gate.record(&got).await["paid"], "USD 0.01");
+
+    // The scraper's own retries, under any spelling, end at `max_per_url`.
+    assert_eq!(gate.get(&seller.url("/a")).await.status, 502);
+    assert_eq!(gate.get(&seller.url("/b/../%61")).await.outcome(), (402, "already-bought"));
+    assert_eq!(outcomes(&gate.home), ["unknown", "unknown", "not-offered"]);
+    assert_eq!((seller.billed(), spent(&gate.home)), (2, "USD 0.02".into()));
+}
+
+#[tokio::test]
+async fn a_scraper_that_leaves_has_spent_only_what_was_offered() {
+    let (gate, seller) =
+        market(&paced("interval: 0s, concurrency: 1"), &format!("offer: upfront, {}", budget("1"))).await;
+    seller.deliver(|reply| reply.after(60_000));
+    let begin = |path| {
+        let (scraper, url) = (gate.scraper(), seller.url(path));
+        tokio::spawn(async move { scraper.begin("GET", &url, "").await })
+    };
+    let offered = begin("/offered");
+    eventually("the offer arrives", || (seller.billed() == 1).then_some(())).await;
+    let waiting = begin("/waiting");
+    assert_eq!(spent(&gate.home), "USD 0.05", "a request that waits for the pace holds no money");
+    waiting.abort();
+    waiting.await.unwrap_err();
+    offered.abort();
+
+    eventually("the offer is closed", || (outcomes(&gate.home) == ["unknown"]).then_some(())).await;
+    assert_eq!((seller.offers(), spent(&gate.home)), (vec!["max USD 0.05".to_owned()], "USD 0.05".into()));
+}
+
+#[tokio::test]
+async fn a_price_that_keeps_changing_ends_after_three_offers() {
+    let (gate, seller) = market(FAST, &budget("1")).await;
+    seller.price(|requests| 1 + requests as u32 % 2);
+    let got = gate.get(&seller.url("/a")).await;
+    assert_eq!(got.outcome(), (402, "payment-failed"));
+    assert_eq!(seller.offers(), ["-", "exact USD 0.01", "exact USD 0.02", "exact USD 0.01"]);
+    assert_eq!((seller.billed(), spent(&gate.home)), (0, "USD 0.00".into()));
+}
+
+#[tokio::test]
+async fn a_changed_price_is_judged_afresh() {
+    for (later, outcome, billed) in [(2, (200, ""), 2), (4, (402, "over-budget"), 0), (6, (402, "over-price"), 0)] {
+        let (gate, seller) = market(FAST, &budget("0.03")).await;
+        seller.price(move |requests| if requests == 0 { 1 } else { later });
+        let got = gate.get(&seller.url("/a")).await;
+        assert_eq!((got.outcome(), seller.billed()), (outcome, billed));
+        assert_eq!(spent(&gate.home), format!("USD 0.0{billed}"));
+    }
+}
+
+#[tokio::test]
+async fn a_charge_above_the_offer_is_flagged_and_counted() {
+    let (gate, seller) = market(FAST, &budget("0.10")).await;
+    seller.deliver(|_| Reply::text("dear").header("crawler-charged", "USD 0.25"));
+    assert_eq!(gate.get(&seller.url("/a")).await.text(), "dear");
+    assert_eq!(gate.get(&seller.url("/b")).await.outcome(), (402, "over-budget"));
+
+    let event = &gate.home.events("payments", "payment")[0];
+    assert_eq!([&event["offered"], &event["charged"], &event["outcome"]], ["USD 0.01", "USD 0.25", "overcharged"]);
+    assert!(gate.stderr().contains("cost USD 0.25, although USD 0.01 was offered"), "{}", gate.stderr());
+    assert!(gate.home.output(&["spend"]).1.contains("1 charged above the offer"));
+}
+
+#[tokio::test]
+async fn no_offer_leaves_while_the_ledger_cannot_be_written() {
+    let (gate, seller) = market(FAST, &budget("1")).await;
+    let db = Connection::open(gate.home.path("state/state.db")).unwrap();
+    db.execute_batch("CREATE TRIGGER full BEFORE INSERT ON spending BEGIN SELECT raise(ABORT, 'disk full'); END")
+        .unwrap();
+    assert_eq!(gate.get(&seller.url("/a")).await.outcome(), (503, "store-unavailable"));
+    assert_eq!(seller.offers(), ["-"]);
+
+    db.execute_batch("DROP TRIGGER full").unwrap();
+    assert_eq!(gate.get(&seller.url("/a")).await.status, 200);
+    assert_eq!(spent(&gate.home), "USD 0.01");
+}
