@@ -1,5 +1,6 @@
 //! Puts a changed policy in force: when its files change, or when asked to.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ const LOOK: Duration = Duration::from_millis(500);
 pub struct Reloader {
     pub proxy: Arc<Proxy>,
     pub flags: Flags,
+    pub certs: PathBuf,
 }
 
 impl Reloader {
@@ -53,8 +55,9 @@ impl Reloader {
             "the file is empty; for the defaults, write `version: 1`"
         );
         let loaded = start::with_contact(loaded)?;
+        let key = start::key_for(&loaded.policy, &self.certs)?;
         self.proxy.audit.policy_loaded(&loaded, &mut self.proxy.store.lock())?;
-        self.proxy.adopt(loaded.policy.clone())?;
+        self.proxy.adopt(loaded.policy.clone(), key)?;
         Ok(loaded.policy.hash.clone())
     }
 }

@@ -1,6 +1,7 @@
 //! Wires the parts together into a proxy, and takes them down again.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,8 +16,11 @@ use super::state::{Access, Owned, Owner, StateFlags};
 use crate::audit::Audit;
 use crate::ca::Authority;
 use crate::config::{self, Flags, Loaded};
+use crate::policy::Policy;
 use crate::proxy::control::Control;
 use crate::proxy::{Door, Proxy};
+use crate::signature::Key;
+use crate::signing_key;
 use crate::store::Store;
 use crate::upstream::Dialler;
 
@@ -38,6 +42,11 @@ pub fn with_contact(loaded: Loaded) -> anyhow::Result<Loaded> {
         "sites need a way to reach you: give --contact you@example.org (or a URL), or identity.contact in the policy"
     );
     Ok(loaded)
+}
+
+/// The signing key in `certs`, if anyone signs under `policy`.
+pub fn key_for(policy: &Policy, certs: &Path) -> anyhow::Result<Option<Key>> {
+    policy.and_clients().any(|policy| policy.signing.is_some()).then(|| signing_key::current(certs)).transpose()
 }
 
 /// Takes the state directory for a proxy that will listen.
@@ -82,7 +91,8 @@ impl Session {
         audit
             .policy_loaded(loaded, &mut store.lock())
             .with_context(|| format!("cannot log in {}", audit.folder().display()))?;
-        Ok(Proxy::new(loaded.policy.clone(), audit, store, Dialler::new(&loaded.policy.network, own)?))
+        let key = key_for(&loaded.policy, &state.certs()?)?;
+        Proxy::new(loaded.policy.clone(), audit, store, Dialler::new(&loaded.policy.network, own)?, key)
     }
 
     pub fn serve(
@@ -101,7 +111,7 @@ impl Session {
         }
         tokio::spawn(door.clone().serve(listener));
         tokio::spawn(watch_expiry(door.clone()));
-        let reloader = Reloader { proxy: door.proxy.clone(), flags: flags.clone() };
+        let reloader = Reloader { proxy: door.proxy.clone(), flags: flags.clone(), certs: state.certs()? };
         tokio::spawn(reloader.watch(loaded.stamps.clone(), self.reload.clone()));
         Ok(Serving { door, address })
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::keys::IdentityKeys;
+use super::keys::{IdentityKeys, PolicyKeys};
+use super::payments::ClientPaymentKeys;
 use super::values::{Cidr, ClientName, PasswordHash, Rate};
 use super::{Flags, Mistake, identity, purposes};
 use crate::policy::Policy;
@@ -29,10 +30,13 @@ pub struct ClientKeys {
     /// Laid over the top-level identity, key by key.
     #[serde(default)]
     identity: IdentityKeys,
+    /// Its own price limit and budgets.
+    payments: Option<ClientPaymentKeys>,
 }
 
-/// `shared` is the top-level identity, and `gateway` the policy that has come of the top-level keys.
-pub fn build(entries: &[ClientKeys], shared: &IdentityKeys, gateway: &Policy) -> Result<Arc<[Account]>, Mistake> {
+/// `gateway` is the policy that has come of the top-level keys.
+pub fn build(keys: &PolicyKeys, gateway: &Policy) -> Result<Arc<[Account]>, Mistake> {
+    let (entries, shared) = (&keys.clients, &keys.identity);
     let account = |(index, entry): (usize, &ClientKeys)| {
         entry
             .fits_after(&entries[..index])
@@ -62,8 +66,18 @@ impl ClientKeys {
     }
 
     fn account(&self, team: usize, shared: &IdentityKeys, gateway: &Policy) -> Result<Account, Mistake> {
+        if self.identity.about.is_some() || self.identity.legal_deposit.is_some() {
+            return Err(Mistake::at(
+                "identity",
+                "there is one bot page; put `about` and `legal_deposit` in the top-level identity",
+            ));
+        }
+        let keys = self.identity.clone().over(shared);
+        let payments = self.payments.as_ref().map(|own| own.over(gateway.payments.as_deref(), keys.signing.is_some()));
         let policy = Policy {
-            identity: identity::build(&self.identity.clone().over(shared), &Flags::default())?,
+            identity: identity::build(&keys, &Flags::default())?,
+            signing: identity::signing(&keys),
+            payments: payments.transpose()?.or(gateway.payments.clone()),
             purposes: purposes("purposes", self.purposes.as_deref())?.unwrap_or(gateway.purposes),
             ..gateway.clone()
         };

@@ -8,6 +8,7 @@ mod identity;
 mod keys;
 mod mistake;
 mod pace;
+mod payments;
 mod sites;
 #[cfg(test)]
 pub mod tests;
@@ -26,10 +27,11 @@ use self::files::Files;
 pub use self::files::Stamps;
 use self::keys::{LimitKeys, NetworkKeys, PolicyKeys};
 pub use self::mistake::Mistake;
-pub use self::values::{Cidr, ClientName, Place, Scalar};
-use self::values::{Site, Size, Span};
+pub use self::values::{Cidr, ClientName, Place, Scalar, Span};
+use self::values::{Site, Size};
 use crate::policy::address::Network;
 use crate::policy::{Limits, Policy};
+use crate::profile::Profile;
 use crate::purpose::{Purpose, Purposes};
 use crate::target::secrets_in;
 use crate::text::{sha256, size};
@@ -86,7 +88,7 @@ impl Flags {
 pub struct Loaded {
     pub policy: Arc<Policy>,
     pub source: Source,
-    pub operator: Option<String>,
+    pub profile: Profile,
     /// Whether a site's owner is given a way to reach the operator.
     pub has_contact: bool,
     pub stamps: Stamps,
@@ -143,9 +145,11 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
     let identity = identity::build(&keys.identity, flags)?;
     let purposes = purposes("purposes", keys.purposes.as_deref())?.unwrap_or(DEFAULT_PURPOSES);
     let purposes = if flags.purpose.is_empty() { purposes } else { Purposes::of(&flags.purpose) };
+    let (signing, profile) = (identity::signing(&keys.identity), identity::profile(&keys));
+    let payments = payments::build(&keys)?;
     let general = sites::general(&keys)?;
     let sites = sites::exceptions(&keys.sites, &from_flag::<Site>("--passthrough", &flags.passthrough)?, &general)?;
-    let blocks = blocks::build(keys.block, name, &text, files)?;
+    let blocks = blocks::build(std::mem::take(&mut keys.block), name, &text, files)?;
     let registries = keys.registries.build(files)?;
     let network = network(&keys.network, files)?;
     let limits = limits(&keys.limits)?;
@@ -160,23 +164,25 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
         hash,
         gateway_name: identity.name.clone(),
         identity,
+        signing,
         purposes,
         general,
         sites: sites.into(),
         blocks: blocks.into(),
         registries: registries.into(),
+        payments,
         network: network.into(),
         limits,
         clients: Arc::default(),
         successor: Arc::default(),
     };
-    policy.clients = clients::build(&keys.clients, &keys.identity, &policy)?;
+    policy.clients = clients::build(&keys, &policy)?;
     Ok(Loaded {
         policy: policy.into(),
         stamps: files.stamps.clone(),
         source,
         has_contact: keys.identity.contact.is_some() || keys.identity.url.is_some(),
-        operator: keys.identity.operator.map(|operator| operator.0),
+        profile,
     })
 }
 

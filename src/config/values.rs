@@ -14,7 +14,8 @@ use serde::de::{self, Deserialize, Deserializer, Visitor};
 use crate::hours::{DAY, Window};
 use crate::policy::client::Digest;
 use crate::policy::pace::Interval;
-use crate::target::{Host, Pattern, Target};
+use crate::price::Money;
+use crate::target::{Host, Origin, Pattern, Target};
 
 /// A value that is written as one piece of text. The error says what would be right.
 pub trait Scalar: Sized {
@@ -47,7 +48,25 @@ macro_rules! scalars {
     )*};
 }
 
-scalars!(Span, Size, Rate, Token, Version, Note, Email, WebAddress, Prose, Cidr, Place, Site, ClientName, PasswordHash);
+scalars!(
+    Span,
+    Size,
+    Rate,
+    Token,
+    Version,
+    Note,
+    Email,
+    WebAddress,
+    Prose,
+    Cidr,
+    Place,
+    Site,
+    Amount,
+    SecureOrigin,
+    Variable,
+    ClientName,
+    PasswordHash
+);
 
 struct ScalarVisitor<T>(PhantomData<T>);
 
@@ -213,6 +232,7 @@ text!(WebAddress, "a URL such as https://acme.example/bot", |text| {
 text!(ClientName, "a name of up to 64 letters, digits, dots, - or _, such as pricing", |text| {
     text.len() <= 64 && made_of(text, ".-_")
 });
+text!(Variable, "the name of an environment variable, such as TOLLBIT_API_KEY", |text| made_of(text, "_"));
 text!(Prose, "a few words of explanation", |text| !matches!(text, "~" | "null"));
 
 fn made_of(text: &str, punctuation: &str) -> bool {
@@ -292,6 +312,29 @@ impl Scalar for Site {
             Place { host, path: None } => Ok(Self(host)),
             Place { host, .. } => Err(format!("`{text}` has a path, but this applies to whole hosts; write {host}")),
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Amount(pub Money);
+
+impl Scalar for Amount {
+    const EXPECTED: &str = "a currency code and a number with at most six decimals, such as USD 0.01";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| Self::not_this(text))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SecureOrigin(pub Origin);
+
+impl Scalar for SecureOrigin {
+    const EXPECTED: &str = "an HTTPS URL with no path, such as https://acme.example";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let url = text.parse::<Target>().ok().filter(|url| url.origin().tls && url.path() == "/");
+        url.map(|url| Self(url.origin().clone())).ok_or_else(|| Self::not_this(text))
     }
 }
 

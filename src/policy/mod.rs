@@ -13,6 +13,7 @@ pub mod inspect;
 pub mod mark;
 pub mod optout;
 pub mod pace;
+pub mod payment;
 mod refusal;
 pub mod request;
 pub mod robots;
@@ -22,8 +23,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use self::finding::{Action, Findings, Handling};
+use self::payment::budget::OwnedBudget;
 pub use self::refusal::{Reason, Refusal};
 use crate::purpose::Purposes;
+use crate::signature::{Agent, Form};
 use crate::target::Host;
 
 /// A policy file and the flags laid over it, checked and immutable. Each client has its own, which shares all
@@ -33,12 +36,14 @@ pub struct Policy {
     /// Names this policy in the log. It covers the file, its lists and the flags.
     pub hash: Arc<str>,
     pub identity: identity::Identity,
+    pub signing: Option<Agent>,
     pub purposes: Purposes,
     /// For hosts that no `sites` entry matches.
     pub general: SiteRules,
     pub sites: Arc<HostMap<Arc<SiteRules>>>,
     pub blocks: Arc<block::BlockList>,
     pub registries: Arc<optout::Registries>,
+    pub payments: Option<Arc<payment::Settings>>,
     pub network: Arc<address::Network>,
     pub limits: Limits,
     /// Empty if no authentication is asked for, and in a client's own policy.
@@ -59,6 +64,9 @@ pub struct SiteRules {
     pub signals: optout::Settings,
     pub access: access::Settings,
     pub pace: pace::Settings,
+    pub payment: payment::SiteTerms,
+    /// In place of that of [`Policy::signing`].
+    pub signing_form: Option<Form>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +86,22 @@ pub struct Limits {
 }
 
 impl Policy {
+    /// The gateway's own policy, and each client's.
+    pub fn and_clients(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.clients.iter().map(|account| &*account.policy))
+    }
+
+    /// Every budget in force, each once.
+    pub fn budgets(&self) -> Vec<OwnedBudget> {
+        let all = |policy: &Self| policy.payments.as_ref().map(|payments| payments.budgets.clone()).unwrap_or_default();
+        let shared = all(self);
+        let own = self.clients.iter().flat_map(|client| {
+            let own = all(&client.policy).into_iter().skip(shared.len());
+            own.map(|budget| OwnedBudget { budget, client: Some(client.name.clone()) })
+        });
+        shared.iter().map(|&budget| OwnedBudget { budget, client: None }).chain(own).collect()
+    }
+
     /// This policy, or the gateway's present one if there has been a reload since.
     pub fn latest(&self) -> &Self {
         std::iter::successors(Some(self), |policy| policy.successor.get().map(|next| &**next)).last().unwrap_or(self)
@@ -97,6 +121,8 @@ impl Default for SiteRules {
             signals: Default::default(),
             access: Default::default(),
             pace: Default::default(),
+            payment: Default::default(),
+            signing_form: None,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod activity;
 mod admit;
+mod broker;
 mod check;
 mod clients;
 mod connection;
@@ -10,6 +11,7 @@ mod exchange;
 mod held;
 mod listener;
 mod passthrough;
+mod purchase;
 mod relay;
 mod respond;
 mod review;
@@ -22,6 +24,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
+use http::HeaderMap;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
@@ -36,9 +40,11 @@ use crate::audit::events::Initiator;
 use crate::audit::{Audit, Query};
 use crate::clock::Clock;
 use crate::disk::unblock;
+use crate::ledger::Ledger;
 use crate::pacer::Pacer;
 use crate::policy::Policy;
 use crate::policy::brake::Brake;
+use crate::signature::Key;
 use crate::site::{Services, Sites};
 use crate::store::Store;
 use crate::target::Host;
@@ -53,6 +59,9 @@ pub struct Proxy {
     pub sites: Sites,
     upstream: Arc<Upstream>,
     clients: Clients,
+    ledger: Ledger,
+    /// The header with the API key.
+    tollbit: RwLock<HeaderMap>,
     brake: Mutex<Brake<Braked>>,
     rooms: RwLock<Rooms>,
     subresources: Subresources,
@@ -68,10 +77,19 @@ pub struct Proxy {
 type Braked = (IpAddr, Option<Arc<str>>, Host);
 
 impl Proxy {
-    pub fn new(policy: Arc<Policy>, audit: Arc<Audit>, store: Store, dialler: Dialler) -> Arc<Self> {
+    pub fn new(
+        policy: Arc<Policy>,
+        audit: Arc<Audit>,
+        store: Store,
+        dialler: Dialler,
+        signing_key: Option<Key>,
+    ) -> anyhow::Result<Arc<Self>> {
         let (clock, tasks, stopping) = (Clock::start(), TaskTracker::new(), CancellationToken::new());
         let pacer = Pacer::new(clock, store.clone(), stopping.clone());
-        let upstream = Arc::new(Upstream::new(dialler, pacer, Verdicts::new(store.clone())));
+        let upstream = Arc::new(Upstream::new(dialler, pacer, Verdicts::new(store.clone()), signing_key));
+        let tollbit = broker::credentials(&policy)?.into();
+        let ledger = Ledger::open(store.clone(), audit.clone(), tasks.clone(), &policy.budgets())
+            .context("cannot use the ledger in state.db")?;
         let services = Services {
             audit: audit.clone(),
             store: store.clone(),
@@ -90,6 +108,8 @@ impl Proxy {
             sites,
             upstream,
             clients,
+            ledger,
+            tollbit,
             brake,
             rooms,
             subresources: Subresources::default(),
@@ -99,7 +119,7 @@ impl Proxy {
             stopping,
         });
         tokio::spawn(proxy.clone().keep_house());
-        proxy
+        Ok(proxy)
     }
 
     /// The policy in force.
@@ -107,9 +127,12 @@ impl Proxy {
         self.policy.borrow().clone()
     }
 
-    /// Puts `policy` in force, also for open tunnels and for requests that are waiting. The pace is kept.
-    pub fn adopt(&self, policy: Arc<Policy>) -> Result<(), rustls::Error> {
-        self.upstream.adopt(&policy.network)?;
+    /// Puts `policy` in force, also for open tunnels and for requests that are waiting. The pace and the spending are kept. Blocks.
+    pub fn adopt(&self, policy: Arc<Policy>, signing_key: Option<Key>) -> anyhow::Result<()> {
+        let tollbit = broker::credentials(&policy)?;
+        self.upstream.adopt(&policy.network, signing_key)?;
+        self.ledger.note_budgets(&policy.budgets())?;
+        *self.tollbit.write() = tollbit;
         *self.rooms.write() = Rooms::new(&policy.limits);
         self.policy().successor.get_or_init(|| policy.clone());
         self.policy.send_replace(policy);

@@ -5,6 +5,7 @@ mod dial;
 mod download;
 mod link;
 mod pool;
+mod tender;
 mod upload;
 
 use std::net::IpAddr;
@@ -16,6 +17,7 @@ use http::request::Parts;
 use http::{Response, StatusCode, header};
 use http_body::Body;
 use hyper::body::Incoming;
+use parking_lot::RwLock;
 use tokio::time::{Instant, sleep_until};
 
 pub use self::dial::{Dialler, NamedBy};
@@ -23,6 +25,7 @@ pub use self::download::Download;
 use self::download::Lease;
 use self::link::Link;
 use self::pool::Pool;
+pub use self::tender::Tender;
 pub use self::upload::Upload;
 use crate::audit::Query;
 use crate::clock;
@@ -30,6 +33,7 @@ use crate::pacer::{Pacer, Permit};
 use crate::policy::address::Network;
 use crate::policy::pace::{Claim, Feedback};
 use crate::policy::{Policy, Reason, Refusal, headers};
+use crate::signature::Key;
 use crate::target::{Origin, Target};
 use crate::text::{causes, excerpt, span};
 use crate::verdicts::Verdicts;
@@ -38,6 +42,7 @@ pub struct Upstream {
     pub dialler: Dialler,
     pub pacer: Pacer,
     pub verdicts: Verdicts,
+    signing_key: RwLock<Option<Key>>,
     pool: Arc<Pool>,
 }
 
@@ -52,6 +57,7 @@ pub struct Errand<'a> {
     pub head_within: Duration,
     /// Whether the answer may slow the host or cool it down. Asking for a file that few sites have must not.
     pub heed: bool,
+    pub tender: Tender<'a>,
 }
 
 enum Failure {
@@ -61,8 +67,8 @@ enum Failure {
 }
 
 impl Upstream {
-    pub fn new(dialler: Dialler, pacer: Pacer, verdicts: Verdicts) -> Self {
-        Self { dialler, pacer, verdicts, pool: Arc::new(Pool::new()) }
+    pub fn new(dialler: Dialler, pacer: Pacer, verdicts: Verdicts, signing_key: Option<Key>) -> Self {
+        Self { dialler, pacer, verdicts, signing_key: signing_key.into(), pool: Arc::new(Pool::new()) }
     }
 
     pub async fn fetch(
@@ -74,7 +80,7 @@ impl Upstream {
     ) -> Result<Response<Download>, Refusal> {
         self.dialler.vet_unresolved(errand.policy, errand.target.origin(), errand.named_by)?;
         self.verdicts.check_cool_down(errand.policy, errand.target.host()).await?;
-        let repeatable = head.method.is_idempotent() && body.is_end_stream();
+        let repeatable = head.method.is_idempotent() && body.is_end_stream() && errand.tender.offer.is_none();
         // Pacing leaves connections idle, so now and then one is closed just as it is used. A request
         // that could not be repeated then is not put at that risk, if it is paced.
         let reuse = repeatable || errand.claim.as_ref().is_none_or(|claim| claim.settings.interval.most.is_zero());
@@ -99,12 +105,15 @@ impl Upstream {
         let mut head = head.clone();
         if permit.is_some() {
             policy.identity.apply(&mut head.headers);
+            errand.tender.apply(&mut head.headers);
+            self.sign(errand, &mut head)?;
         }
         query.user_agent = headers::text(&head.headers, header::USER_AGENT);
         let upload = body.clone();
         let request =
             link.address(head, target, body).map_err(|error| Refusal::new(Reason::BadRequest, causes(&error)))?;
         query.send(link.source_ip, link.origin_ip)?;
+        errand.tender.offer.inspect(|offer| offer.leaves());
 
         let (written, sent_at) = (link.written.clone(), Instant::now());
         let deadline = || upload.last_moved().unwrap_or(sent_at) + errand.head_within;
@@ -165,6 +174,9 @@ impl Upstream {
                     }
                 },
             };
+            if let Some(offer) = errand.tender.offer {
+                offer.reserve().await?;
+            }
             let stands = match &mut permit {
                 Some(permit) => permit.confirm().await?,
                 None => true,
@@ -207,8 +219,9 @@ impl Upstream {
     }
 
     /// Open connections were vetted under the old rules, so none is used again.
-    pub fn adopt(&self, network: &Network) -> Result<(), rustls::Error> {
+    pub fn adopt(&self, network: &Network, signing_key: Option<Key>) -> Result<(), rustls::Error> {
         self.dialler.trust(network)?;
+        *self.signing_key.write() = signing_key;
         self.pool.clear();
         Ok(())
     }

@@ -11,11 +11,13 @@ mod withheld;
 mod paced;
 mod identified;
 mod logged;
+mod budgeted;
 mod explained;
 
 // The parts.
 mod bad_origins;
 mod bad_requests;
+mod brokered;
 mod challenges;
 mod clients;
 mod commands;
@@ -23,9 +25,11 @@ mod guard;
 mod inspection;
 mod optouts;
 mod passthrough;
+mod paying;
 mod public_only;
 mod relaying;
 mod reload;
 mod robots;
+mod signed;
 mod spared;
 mod subresources;
