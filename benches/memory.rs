@@ -62,8 +62,5 @@ async fn measure(name: &str, load: impl AsyncFnOnce(Scraper)) {
     let gate = Gate::start(FAST).await;
     let started = Instant::now();
     load(gate.scraper()).await;
-    let status = std::fs::read_to_string(format!("/proc/{}/status", gate.pid())).unwrap();
-    let peak =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
-    println!("{name:<45}{:>6.1} MiB at peak{:>8.2} s", peak.unwrap() / 1024.0, started.elapsed().as_secs_f64());
+    println!("{name:<45}{:>6.1} MiB at peak{:>8.2} s", gate.memory("VmHWM"), started.elapsed().as_secs_f64());
 }

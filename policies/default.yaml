@@ -51,6 +51,11 @@ pace:                               # docs/pacing.md
   # daily: {page_loads: 200000, share: 1%}
   # hours: {between: "22:00-06:00", zone: Europe/London}
 
+# scope:                            # without it, the whole public web
+#   seeds: ["https://example.org/"]
+#   linked_only: true
+#   revisit: 30d
+
 # payments:                         # without this nothing is paid; it needs identity.signing
 #   max_price: USD 0.01
 #   budgets: [{amount: USD 5, per: day}, {amount: USD 1, per: day, each: domain}]

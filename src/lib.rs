@@ -32,6 +32,7 @@ mod hosting; // which network serves a site
 mod signal; // one file for each way in which a site opts out
 mod access; // paywalls, log-ins, challenges, personal data
 mod media; // from the bytes of an image, PDF or EPUB to its metadata
+mod sitemap; // sitemaps, their indexes, and feeds
 mod page; // from body bytes to facts
 mod robots; // RFC 9309
 mod hours; // a stretch of each day

@@ -154,7 +154,7 @@ impl Audit {
         fs::read(self.text_path(hash)).ok().filter(|text| sha256(text) == hash)
     }
 
-    fn text_path(&self, hash: &str) -> PathBuf {
+    pub fn text_path(&self, hash: &str) -> PathBuf {
         self.folder.join("site-files").join(hash.get(..2).unwrap_or_default()).join(format!("{hash}.txt"))
     }
 }

@@ -1,23 +1,20 @@
 //! `politegate check`
 
 use std::io::Read;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use futures_util::{StreamExt, stream};
-use uuid::Uuid;
 
 use super::console::{self, DIM};
-use super::remote::Remote;
-use super::state::{Access, StateFlags};
-use super::{Exit, Session, start};
+use super::judge::Judge;
+use super::state::StateFlags;
+use super::{Exit, Session};
 use crate::audit::events::Decision;
 use crate::config::Flags;
 use crate::hosting;
 use crate::policy::inspect::Inspected;
-use crate::proxy::control::Command;
-use crate::proxy::{Checked, Proxy};
+use crate::proxy::Checked;
 use crate::text::{printable, span};
 
 /// URLs under way at once. Each host is paced as ever.
@@ -40,24 +37,10 @@ pub struct Check {
     state: StateFlags,
 }
 
-enum Judge {
-    Own(Arc<Proxy>),
-    /// Fetching beside a running proxy would double the rate, so it is asked to do the work.
-    Running(Box<Remote>, Uuid, Flags),
-}
-
 impl Check {
     pub async fn run(self, session: &mut Session) -> anyhow::Result<Exit> {
         let urls = self.urls()?;
-        let judge = match self.state.claim().await? {
-            Access::Own(owned) => {
-                Judge::Own(session.start(owned, &self.state, &start::load_policy(&self.policy)?, Vec::new())?)
-            }
-            Access::Running(owner) => {
-                let policy = self.policy.policy.as_ref().map(std::path::absolute).transpose()?;
-                Judge::Running(Remote::owner(owner).into(), Uuid::now_v7(), Flags { policy, ..self.policy })
-            }
-        };
+        let judge = Judge::find(session, &self.state, self.policy).await?;
         let mut verdicts = stream::iter(urls).map(|url| judge.check(url, self.fetch)).buffered(AT_ONCE);
         let mut exit = Exit::FINE;
         while let Some(checked) = verdicts.next().await.transpose()? {
@@ -85,17 +68,6 @@ impl Check {
         }
         ensure!(!urls.is_empty(), "standard input holds no URL");
         Ok(urls)
-    }
-}
-
-impl Judge {
-    async fn check(&self, url: String, fetch: bool) -> anyhow::Result<Checked> {
-        match self {
-            Self::Own(proxy) => Ok(proxy.check(None, url, fetch).await),
-            Self::Running(remote, batch, flags) => {
-                remote.call(&Command::Check { batch: *batch, flags: flags.clone(), url, fetch }).await
-            }
-        }
     }
 }
 

@@ -16,11 +16,13 @@ mod console;
 mod env;
 mod forget;
 mod identity;
+mod judge;
 mod policy;
 mod reload;
 mod remote;
 mod run;
 mod serve;
+mod sitemap;
 mod spend;
 mod start;
 mod state;
@@ -48,6 +50,8 @@ enum Command {
     Env(env::Env),
     /// Say whether each URL would be allowed, and why
     Check(check::Check),
+    /// List the URLs in a site's sitemaps that the policy allows
+    Sitemap(sitemap::Sitemap),
     /// Drop what is stored about a host, so that it is read afresh
     Forget(forget::Forget),
     /// List payments by day, host and client, against the budgets
@@ -106,6 +110,7 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
             Command::Run(run) => run.run(&mut session).await,
             Command::Env(env) => env.run().await,
             Command::Check(check) => check.run(&mut session).await,
+            Command::Sitemap(sitemap) => sitemap.run(&mut session).await,
             Command::Forget(forget) => forget.run(&mut session).await,
             Command::Spend(spend) => spend.run(),
             Command::Identity(identity) => identity.run(),

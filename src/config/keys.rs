@@ -11,6 +11,7 @@ use super::clients::ClientKeys;
 use super::content::{AccessKeys, RegistryKeys, SignalKeys};
 use super::pace::PaceKeys;
 use super::payments::{PaymentKeys, SigningKeys, SitePaymentKeys, SiteSigningKeys};
+use super::scope::ScopeKeys;
 use super::values::{Cidr, Email, Note, Place, Prose, Site, Size, Span, Token, Version, WebAddress};
 use crate::policy::Handling;
 use crate::policy::payment::Broker;
@@ -42,6 +43,8 @@ pub struct PolicyKeys {
     pub pace: PaceKeys,
     /// What may be paid for pages. Without this, nothing is.
     pub payments: Option<PaymentKeys>,
+    /// Which hosts and URLs the crawl keeps to, and how often it may return.
+    pub scope: ScopeKeys,
     /// Hosts and paths that are never asked.
     pub block: Vec<BlockKeys>,
     /// Exceptions. The most specific match is laid over the keys above.

@@ -9,6 +9,7 @@ mod keys;
 mod mistake;
 mod pace;
 mod payments;
+mod scope;
 mod sites;
 #[cfg(test)]
 pub mod tests;
@@ -41,6 +42,7 @@ pub const PRESETS: &[(&str, &str)] = &[
     ("default", include_str!("../../policies/default.yaml")),
     ("ai-training", include_str!("../../policies/ai-training.yaml")),
     ("research", include_str!("../../policies/research.yaml")),
+    ("legal-deposit", include_str!("../../policies/legal-deposit.yaml")),
     ("gateway", include_str!("../../policies/gateway.yaml")),
 ];
 
@@ -150,6 +152,7 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
     let general = sites::general(&keys)?;
     let sites = sites::exceptions(&keys.sites, &from_flag::<Site>("--passthrough", &flags.passthrough)?, &general)?;
     let blocks = blocks::build(std::mem::take(&mut keys.block), name, &text, files)?;
+    let scope = scope::build(std::mem::take(&mut keys.scope), files)?;
     let registries = keys.registries.build(files)?;
     let network = network(&keys.network, files)?;
     let limits = limits(&keys.limits)?;
@@ -169,6 +172,7 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
         general,
         sites: sites.into(),
         blocks: blocks.into(),
+        scope: scope.into(),
         registries: registries.into(),
         payments,
         network: network.into(),

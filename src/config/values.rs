@@ -61,6 +61,7 @@ scalars!(
     Cidr,
     Place,
     Site,
+    Seed,
     Amount,
     SecureOrigin,
     Variable,
@@ -335,6 +336,23 @@ impl Scalar for SecureOrigin {
     fn parse(text: &str) -> Result<Self, String> {
         let url = text.parse::<Target>().ok().filter(|url| url.origin().tls && url.path() == "/");
         url.map(|url| Self(url.origin().clone())).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+/// Where a crawl starts. A bare host stands for its front page, over either scheme.
+#[derive(Clone, Debug)]
+pub struct Seed(pub Target);
+
+impl Scalar for Seed {
+    const EXPECTED: &str = "a URL such as https://example.org/, or a host such as example.org";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let is_bare = !text.contains("://");
+        let url = if is_bare { format!("http://{text}").parse() } else { text.parse::<Target>() };
+        // A spreadsheet's heading would pass for a host, and its second column for a path.
+        let is_word = |host: &Host| host.ip().is_none() && !host.is_loopback() && !host.as_str().contains('.');
+        let is_seed = |url: &Target| !(text.contains(char::is_whitespace) || is_bare && is_word(url.host()));
+        url.ok().filter(is_seed).map(Self).ok_or_else(|| Self::not_this(text))
     }
 }
 

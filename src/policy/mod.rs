@@ -11,12 +11,14 @@ pub mod headers;
 pub mod identity;
 pub mod inspect;
 pub mod mark;
+pub mod naming;
 pub mod optout;
 pub mod pace;
 pub mod payment;
 mod refusal;
 pub mod request;
 pub mod robots;
+pub mod scope;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -42,6 +44,7 @@ pub struct Policy {
     pub general: SiteRules,
     pub sites: Arc<HostMap<Arc<SiteRules>>>,
     pub blocks: Arc<block::BlockList>,
+    pub scope: Arc<scope::Scope>,
     pub registries: Arc<optout::Registries>,
     pub payments: Option<Arc<payment::Settings>>,
     pub network: Arc<address::Network>,

@@ -44,6 +44,9 @@ pub enum Reason {
     Challenge,
     PersonalData,
     Uninspected,
+    OutOfScope,
+    NotLinked,
+    Revisit,
     Unsupported,
     ProxyAuth,
     Pace,
@@ -100,6 +103,9 @@ impl Reason {
             | Self::Challenge
             | Self::PersonalData
             | Self::Uninspected
+            | Self::OutOfScope
+            | Self::NotLinked
+            | Self::Revisit
             | Self::Unsupported => StatusCode::FORBIDDEN,
             Self::PaymentOff
             | Self::OverPrice

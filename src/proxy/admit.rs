@@ -77,10 +77,11 @@ impl Proxy {
     pub(super) fn screen(&self, case: Case<'_>, record: &mut Record) -> Result<(), Refusal> {
         let Case { judge, target, .. } = case;
         record.because.clone_from(&case.rules().because);
-        judge.blocks.check(target, judge.purposes)
+        judge.blocks.check(target, judge.purposes)?;
+        case.scope().map_or(Ok(()), |scope| scope.check_host(target.host()))
     }
 
-    /// The guard, then the site's files, then what is remembered of its responses.
+    /// Links and earlier deliveries, the guard, then the site's files, then what is remembered of its responses.
     pub(super) async fn admit(
         &self,
         case: Case<'_>,
@@ -88,6 +89,7 @@ impl Proxy {
         record: &mut Record,
     ) -> Result<Admission, Refusal> {
         let (Case { judge, target, .. }, rules) = (case, case.rules());
+        self.consult_past(case).await?;
         self.upstream.dialler.vet_unresolved(judge, target.origin(), NamedBy::Scraper)?;
         if !rules.intercept {
             return Ok(Admission::default());

@@ -151,6 +151,7 @@ impl Proxy {
                 }
                 let mut aside = query.clone();
                 self.screen(own, &mut aside)?;
+                self.consult_past(own).await?;
                 self.consult_robots(own, &mut aside).await?;
             }
             match self

@@ -14,6 +14,7 @@ use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use super::Door;
+use super::sitemap::Step;
 use crate::audit::Tally;
 use crate::config::{self, Flags};
 use crate::disk::unblock;
@@ -28,6 +29,8 @@ pub enum Command {
     Status,
     /// Answered with a [`super::Checked`]. `flags` are laid over the proxy's own, once for each `batch`.
     Check { batch: Uuid, flags: Flags, url: String, fetch: bool },
+    /// Answered as the step says, under the same policy as a check.
+    Sitemap { batch: Uuid, flags: Flags, step: Step },
     /// Answered with a [`crate::site::Forgotten`].
     Forget { host: String },
 }
@@ -78,19 +81,24 @@ impl Control {
             }
             Command::Forget { host } => serde_json::to_string(&door.proxy.sites.forget(&host.parse()?).await?),
             Command::Check { batch, flags, url, fetch } => {
-                let guest = if flags == Flags::default() { None } else { Some(self.guest(batch, flags).await?) };
-                serde_json::to_string(&door.proxy.check(guest.as_ref(), url, fetch).await)
+                serde_json::to_string(&door.proxy.check(self.guest(batch, flags).await?.as_ref(), url, fetch).await)
+            }
+            Command::Sitemap { batch, flags, step } => {
+                serde_json::to_string(&door.proxy.sitemap_step(self.guest(batch, flags).await?.as_ref(), step).await?)
             }
         }?)
     }
 
-    async fn guest(&self, batch: Uuid, flags: Flags) -> anyhow::Result<Arc<Policy>> {
+    async fn guest(&self, batch: Uuid, flags: Flags) -> anyhow::Result<Option<Arc<Policy>>> {
+        if flags == Flags::default() {
+            return Ok(None);
+        }
         let mut guest = self.guest.lock().await;
         if let Some((_, policy)) = guest.as_ref().filter(|(latest, _)| *latest == batch) {
-            return Ok(policy.clone());
+            return Ok(Some(policy.clone()));
         }
         let flags = flags.over(&self.flags);
         let loaded = unblock(move || config::load(&flags)).await?;
-        Ok(guest.insert((batch, loaded.policy)).1.clone())
+        Ok(Some(guest.insert((batch, loaded.policy)).1.clone()))
     }
 }

@@ -1,5 +1,7 @@
 //! The life of one request, from top to bottom. Each phase passes it on or ends it with a [`Refusal`].
 
+use std::sync::Arc;
+
 use http::request::Parts;
 use http::{Method, Request, Response, header};
 use http_body::Body;
@@ -12,7 +14,7 @@ use super::{Client, Proxy, respond};
 use crate::audit::Query;
 use crate::policy::pace::{Claim, Kind, Ticket};
 use crate::policy::robots::{self, Standing};
-use crate::policy::{Reason, Refusal, access, headers, request};
+use crate::policy::{Policy, Reason, Refusal, access, headers, request};
 use crate::site::{ROBOTS_PATH, Robots};
 use crate::target::{Host, Origin, Target};
 use crate::text::excerpt;
@@ -48,9 +50,11 @@ impl Proxy {
             Err(refusal) => return respond::refuse(&refusal, query, form),
         };
         match self.exchange_under_latest(client, &target, &head, Upload::new(body), &mut query).await {
-            Ok(Answer::Origin(response)) => respond::relay(*response, query),
-            Ok(Answer::Emptied(emptied)) => respond::emptied(emptied.0, &emptied.1, query),
-            Ok(Answer::StoredRobots(robots)) => respond::stored(robots.file(), query, form),
+            Ok((Answer::Origin(response), policy)) => {
+                self.receipted(Case::new(&policy, &target), &head.method, respond::relay(*response, query)).await
+            }
+            Ok((Answer::Emptied(emptied), _)) => respond::emptied(emptied.0, &emptied.1, query),
+            Ok((Answer::StoredRobots(robots), _)) => respond::stored(robots.file(), query, form),
             Err(refusal) => {
                 query.refused(&refusal);
                 let refusal = self.apply_brake(client, target.host(), refusal, &query).await;
@@ -67,7 +71,7 @@ impl Proxy {
         head: &Parts,
         body: Upload,
         query: &mut Query,
-    ) -> Result<Answer, Refusal> {
+    ) -> Result<(Answer, Arc<Policy>), Refusal> {
         let (mut policies, has_left) = (self.policy.subscribe(), query.has_left());
         let ticket = self.upstream.pacer.ticket(Kind::Page);
         loop {
@@ -78,7 +82,9 @@ impl Proxy {
             let case = Case::new(&caller.policy, target);
             let exchange = async {
                 self.clients.keep_rate(&caller, case.rules().pace.max_wait, query).await?;
-                self.exchange(case, Ticket { team: caller.team, ..ticket }, head.clone(), body.clone(), query).await
+                let ticket = Ticket { team: caller.team, ..ticket };
+                let answer = self.exchange(case, ticket, head.clone(), body.clone(), query).await?;
+                Ok((self.note_named(case, answer).await?, caller.policy.clone()))
             };
             let superseded = async {
                 if policies.changed().await.is_err() || has_left() {

@@ -99,6 +99,17 @@ impl Held {
         self.front.clone()
     }
 
+    /// All that is held once the body has ended or more than `most` bytes have come, counting those held before.
+    pub async fn hold_more(&mut self, mut holding: Holding, most: usize) -> Result<Bytes, Refusal> {
+        if self.last.is_some() || self.download.is_end_stream() || self.front.len() > most {
+            return Ok(self.front.clone());
+        }
+        holding.bytes = std::mem::take(&mut self.front).into();
+        holding.make_room(holding.bytes.len(), self.download.size_hint().exact(), most).await?;
+        self.read_ahead(&mut holding, most).await?;
+        Ok(self.put_back(holding))
+    }
+
     pub fn front(&self) -> Bytes {
         self.front.clone()
     }

@@ -5,10 +5,12 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::{Sleep, sleep};
 
 use super::held::Held;
+use super::receipt::Receipted;
 use crate::audit::Query;
 use crate::policy::{Refusal, headers};
 
@@ -25,6 +27,7 @@ enum State {
     Streaming(Box<(Held, Query)>),
     /// A body that was cut is never ended cleanly: the scraper has to be able to tell.
     Failing(Refusal, Pin<Box<Sleep>>),
+    Receipted(Box<Receipted<Relay>>),
     #[default]
     Ended,
 }
@@ -38,6 +41,11 @@ impl Relay {
         (query.bytes, query.complete) = (0, download.is_end_stream());
         Self(if query.complete { State::Ended } else { State::Streaming(Box::new((download, query))) })
     }
+
+    /// Runs `receipt` just before the last byte goes.
+    pub fn receipted(self, receipt: BoxFuture<'static, ()>) -> Self {
+        Self(State::Receipted(Receipted::new(self, receipt).into()))
+    }
 }
 
 impl Body for Relay {
@@ -47,6 +55,7 @@ impl Body for Relay {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
         let (download, query) = match &mut self.0 {
             State::Streaming(streaming) => &mut **streaming,
+            State::Receipted(body) => return Pin::new(&mut **body).poll_frame(cx),
             State::Ended => return Poll::Ready(None),
             State::Whole(body) => {
                 let frame = Frame::data(std::mem::take(body));
@@ -78,13 +87,17 @@ impl Body for Relay {
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(self.0, State::Ended)
+        match &self.0 {
+            State::Receipted(body) => body.is_end_stream(),
+            state => matches!(state, State::Ended),
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             State::Whole(body) => SizeHint::with_exact(body.len() as u64),
             State::Streaming(streaming) => streaming.0.size_hint(),
+            State::Receipted(body) => body.size_hint(),
             State::Failing(..) => SizeHint::default(),
             State::Ended => SizeHint::with_exact(0),
         }

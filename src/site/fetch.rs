@@ -15,6 +15,7 @@ use crate::page::decode::{Codings, End};
 use crate::page::{self, Page, looks_like_html};
 use crate::policy::pace::{Asked, Claim, Kind, Settings};
 use crate::policy::{Handling, Policy, Reason, Refusal, cool_down, headers};
+use crate::sitemap;
 use crate::store::Copy;
 use crate::target::Target;
 use crate::text::span;
@@ -28,10 +29,24 @@ const LONGEST_WAIT: Duration = Duration::from_secs(20);
 /// And one that the site need not have, less again.
 const LONGEST_UNHEEDED_WAIT: Duration = Duration::from_secs(5);
 
+/// How much of a file is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bulk {
+    Rules,
+    Sitemap,
+}
+
+impl Bulk {
+    /// One byte past a sitemap's limit tells its reader that there was more.
+    fn largest(self) -> usize {
+        if self == Self::Sitemap { sitemap::LARGEST + 1 } else { LARGEST_FILE }
+    }
+}
+
 pub struct Answer {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    /// Decoded, and cut at a line's end if it was too long.
+    /// Decoded. Rules that were too long are cut at a line's end.
     pub body: Vec<u8>,
     pub cut: bool,
 }
@@ -51,6 +66,7 @@ pub struct Ask<'a> {
     pub patience: Duration,
     /// As for an [`Errand`].
     pub heed: bool,
+    pub bulk: Bulk,
     /// Makes it a POST, with these further headers.
     pub post: Option<(HeaderMap, Bytes)>,
 }
@@ -66,7 +82,7 @@ impl Services {
     }
 
     async fn exchange(&self, policy: &Policy, ask: Ask<'_>, query: &mut Query) -> Result<Answer, Refusal> {
-        let Ask { url, named_by, known, patience, heed, post } = ask;
+        let Ask { url, named_by, known, patience, heed, bulk, post } = ask;
         let rules = policy.rules_for(url.host());
         query.because.clone_from(&rules.because);
         policy.blocks.check(url, policy.purposes)?;
@@ -94,15 +110,17 @@ impl Services {
             self.store.call(move |db| db.save_hosting(&origin, &providers)).await.ok();
         }
 
+        let within = if bulk == Bulk::Sitemap { policy.limits.hold } else { longest };
         let too_slow =
-            |_| Refusal::new(Reason::Timeout, format!("{} took over {} to arrive", url.masked(), span(longest)));
-        let read = tokio::time::timeout(longest, read_front(&mut download, query)).await.map_err(too_slow).flatten();
+            |_| Refusal::new(Reason::Timeout, format!("{} took over {} to arrive", url.masked(), span(within)));
+        let read =
+            tokio::time::timeout(within, read_front(&mut download, bulk, query)).await.map_err(too_slow).flatten();
         query.status = Some(head.status.as_u16());
         let content = match (read, Codings::of(&head.headers)) {
             (Ok(raw), Err(unknown)) if page::Kind::sniff(&raw) == page::Kind::Other => {
                 Err(Refusal::new(Reason::BadResponse, unknown.to_string()))
             }
-            (Ok(raw), codings) => unblock(move || decode(&codings.unwrap_or_default(), &raw)).await,
+            (Ok(raw), codings) => unblock(move || decode(&codings.unwrap_or_default(), &raw, bulk)).await,
             (Err(refusal), _) => Err(refusal),
         };
         // Only a success has content. Of other answers the status says all, whatever became of the body.
@@ -148,13 +166,13 @@ fn request_headers(known: Option<&Copy>) -> HeaderMap {
 }
 
 /// Stops the download once it is past the limit.
-async fn read_front(download: &mut Download, query: &mut Query) -> Result<Vec<u8>, Refusal> {
+async fn read_front(download: &mut Download, bulk: Bulk, query: &mut Query) -> Result<Vec<u8>, Refusal> {
     let mut raw = Vec::new();
     while let Some(frame) = download.frame().await {
         raw.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
         query.bytes = raw.len() as u64;
-        if raw.len() > LARGEST_FILE {
-            query.evidence = Some(format!("only the first {LARGEST_FILE} bytes of a site file are read"));
+        if raw.len() > bulk.largest() {
+            query.evidence = Some(format!("only the first {} bytes of such a file are read", bulk.largest()));
             return Ok(raw);
         }
     }
@@ -162,13 +180,14 @@ async fn read_front(download: &mut Download, query: &mut Query) -> Result<Vec<u8
     Ok(raw)
 }
 
-fn decode(codings: &Codings, raw: &[u8]) -> Result<(Vec<u8>, bool), Refusal> {
-    let decoded = codings.decode(raw, LARGEST_FILE);
+fn decode(codings: &Codings, raw: &[u8], bulk: Bulk) -> Result<(Vec<u8>, bool), Refusal> {
+    let decoded = codings.decode(raw, bulk.largest());
     match decoded.end {
         End::Whole => Ok((decoded.bytes.into_owned(), false)),
-        End::Damaged(cause) if raw.len() <= LARGEST_FILE => {
+        End::Damaged(cause) if raw.len() <= bulk.largest() => {
             Err(Refusal::new(Reason::BadResponse, format!("the compressed body is damaged: {cause}")))
         }
+        _ if bulk == Bulk::Sitemap => Ok((decoded.bytes.into_owned(), true)),
         // Half a line is dropped, since half an `Allow` allows more than the whole.
         End::Limit | End::Damaged(_) => {
             let end = memchr::memrchr2(b'\n', b'\r', &decoded.bytes).map_or(0, |at| at + 1);

@@ -7,12 +7,13 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::Services;
-use super::fetch::{Answer, Ask, LARGEST_FILE, Unanswered};
+use super::fetch::{Answer, Ask, Bulk, LARGEST_FILE, Unanswered};
 use super::file::SiteFile;
 use crate::audit::events::{RobotsFetch, SiteFileFetch};
 use crate::disk::unblock;
 use crate::page::looks_like_html;
 use crate::policy::{Policy, Reason, Refusal, headers};
+use crate::sitemap::Fault;
 use crate::store::Copy;
 use crate::target::Target;
 use crate::upstream::NamedBy;
@@ -42,6 +43,8 @@ pub enum Role {
     Optional,
     /// The site has named it, so a 404 is a failure too. The last good copy stands in.
     Named,
+    /// It may be large, and no page waits for it. The last good copy stands in.
+    Sitemap,
 }
 
 /// One try at a file, through its redirects.
@@ -137,7 +140,7 @@ impl Services {
         };
         match order.role {
             Role::Robots => self.audit.note(&fetch),
-            Role::Optional | Role::Named => self.audit.note(&SiteFileFetch(fetch)),
+            Role::Optional | Role::Named | Role::Sitemap => self.audit.note(&SiteFileFetch(fetch)),
         }
         outcome
     }
@@ -156,7 +159,8 @@ impl Services {
             let known =
                 previous.filter(|file| file.record.copy.as_ref().is_some_and(|copy| copy.url == at.to_string()));
             let copy = known.and_then(|file| file.record.copy.as_ref());
-            let ask = Ask { url: &at, named_by, known: copy, patience, heed: role != Role::Optional, post: None };
+            let bulk = if role == Role::Sitemap { Bulk::Sitemap } else { Bulk::Rules };
+            let ask = Ask { url: &at, named_by, known: copy, patience, heed: role != Role::Optional, bulk, post: None };
             let answer = match self.get(policy, ask).await {
                 Ok(answer) => answer,
                 Err(Unanswered { refusal, reached }) => return unanswered(refusal, role, reached, redirects > 0),
@@ -250,12 +254,15 @@ fn is_redirect(status: StatusCode) -> bool {
 }
 
 fn remark(answer: &Answer, role: Role) -> Option<String> {
+    if answer.cut && role == Role::Sitemap {
+        return Some(Fault::TooLarge.to_string());
+    }
     if answer.cut {
         return Some(format!("only the lines within the first {LARGEST_FILE} bytes were used"));
     }
     let note = match role {
         Role::Robots => "the file is HTML; only the lines that parse as rules were used",
-        Role::Optional | Role::Named => "the answer is an HTML page, so there is no such file",
+        Role::Optional | Role::Named | Role::Sitemap => "the answer is an HTML page, so there is no such file",
     };
     looks_like_html(&answer.body).then(|| note.to_owned())
 }

@@ -76,6 +76,12 @@ impl Sites {
         Ok(Robots { reading: shelved.reading(token).await, shelved, ttl })
     }
 
+    /// A sitemap is read once and may be large, so it is kept on disk alone.
+    pub async fn sitemap(&self, policy: &Policy, url: &Target, named_by: NamedBy) -> Result<SiteFile, Refusal> {
+        let ttl = policy.rules_for(url.host()).robots.ttl;
+        self.services.load(policy, &Order { url: url.clone(), role: Role::Sitemap, named_by, ttl }).await
+    }
+
     /// What the Do Not Train `registry` has on `url`.
     pub async fn do_not_train(
         &self,

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::Services;
-use super::fetch::Ask;
+use super::fetch::{Ask, Bulk};
 use crate::policy::optout::{self, Registry};
 use crate::policy::{Policy, Refusal};
 use crate::signal::{Reservation, Signal, do_not_train};
@@ -144,6 +144,7 @@ impl Desk {
             known: None,
             patience: Duration::MAX,
             heed: true,
+            bulk: Bulk::Rules,
             post: Some((headers, do_not_train::request(urls).into())),
         };
         let answer = services.get(policy, ask).await.map_err(|unanswered| unanswered.refusal.evidence)?;

@@ -4,6 +4,7 @@ mod blocks;
 mod hosting;
 mod pace;
 mod payments;
+mod scope;
 mod site_files;
 mod verdicts;
 
@@ -44,6 +45,10 @@ const MIGRATIONS: &[&str] = &[
 ",
     payments::TABLES,
     hosting::TABLE,
+    "
+    CREATE TABLE linked (url BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
+    CREATE TABLE delivered (url BLOB PRIMARY KEY, time INTEGER NOT NULL, harvest TEXT) STRICT, WITHOUT ROWID;
+",
 ];
 
 #[derive(Clone)]

@@ -8,6 +8,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use http::uri::{Authority, PathAndQuery, Uri};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub use self::host::Host;
 pub use self::mask::{names_password, secrets_in};
@@ -73,6 +74,11 @@ impl Target {
         }
     }
 
+    /// A URL from a command line, where people leave out the scheme.
+    pub fn typed(text: &str) -> Result<Self, TargetError> {
+        if text.contains("://") { text.parse() } else { format!("https://{text}").parse() }
+    }
+
     /// Where `reference` leads from here, resolved as a browser would.
     pub fn join(&self, reference: &str) -> Result<Self, TargetError> {
         let base = url::Url::parse(&self.to_string()).ok();
@@ -129,6 +135,19 @@ impl FromStr for Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.origin, self.written)
+    }
+}
+
+impl Serialize for Target {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Target {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_uri(&String::deserialize(deserializer)?.parse().map_err(de::Error::custom)?)
+            .map_err(de::Error::custom)
     }
 }
 

@@ -7,6 +7,7 @@ mod browser;
 mod certificates;
 mod crawl;
 mod crawlers;
+mod harvest;
 mod settings;
 mod signals;
 #[path = "../support/mod.rs"]

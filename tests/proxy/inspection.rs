@@ -1,22 +1,12 @@
 //! Bodies are held, decoded and read within limits, and what was not read in full is never passed off as inspected.
 
-use std::io::Read;
-
-use flate2::Compression;
-use flate2::read::GzEncoder;
 use futures_util::future::join_all;
 use serde_json::json;
 
 use crate::support::media::{self, Image};
-use crate::support::{Ending, FAST, Gate, Got, Reply, Site};
+use crate::support::{Ending, FAST, Gate, Got, Reply, Site, gzip};
 
 const NOAI: &str = "<meta name=robots content=noai>";
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut packed = Vec::new();
-    GzEncoder::new(bytes, Compression::fast()).read_to_end(&mut packed).unwrap();
-    packed
-}
 
 /// One uncompressed meta-block, and the empty last one (RFC 7932).
 fn brotli(bytes: &[u8]) -> Vec<u8> {
@@ -34,9 +24,10 @@ async fn every_coding_is_read_and_passed_on_as_it_came() {
     let gate = Gate::start(FAST).await;
     type Encode = fn(&[u8]) -> Vec<u8>;
     let zstd: Encode = |bytes| zstd::encode_all(bytes, 1).unwrap();
+    let once: Encode = |bytes| gzip(bytes);
     let both: Encode = |bytes| brotli(&gzip(bytes));
     for (coding, encode) in
-        [("gzip", gzip as Encode), ("deflate", media::zlib), ("br", brotli), ("zstd", zstd), ("gzip, br", both)]
+        [("gzip", once), ("deflate", media::zlib), ("br", brotli), ("zstd", zstd), ("gzip, br", both)]
     {
         for media_type in ["text/html", "application/octet-stream"] {
             let reply =

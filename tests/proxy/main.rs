@@ -30,6 +30,8 @@ mod public_only;
 mod relaying;
 mod reload;
 mod robots;
+mod scope;
 mod signed;
+mod sitemap;
 mod spared;
 mod subresources;

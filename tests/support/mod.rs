@@ -10,11 +10,20 @@ mod scraper;
 pub mod seller;
 mod site;
 
+use std::io::Read;
 use std::time::{Duration, Instant};
 
+use flate2::Compression;
+use flate2::read::GzEncoder;
 pub use gate::{FAST, Gate, Home, client, paced};
 pub use scraper::{Got, Scraper};
 pub use site::{Ending, Protocol, Reply, Seen, Site};
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut packed = Vec::new();
+    GzEncoder::new(bytes.as_ref(), Compression::fast()).read_to_end(&mut packed).unwrap();
+    packed
+}
 
 /// Waits for something that another process is about to do.
 pub async fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {

@@ -1,0 +1,201 @@
+//! How far a crawl may go: which hosts, which of their URLs, and how often.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Reason, Refusal};
+use crate::sitemap;
+use crate::target::{Host, Origin, Target};
+
+/// What a site publishes for crawlers at a known address, and so needs no link.
+const SITE_FILES: [&str; 5] = ["/robots.txt", sitemap::PATH, "/.well-known/tdmrep.json", "/ai.txt", "/llms.txt"];
+
+/// The default is the whole public web, as often as the scraper likes.
+#[derive(Debug, Default)]
+pub struct Scope {
+    pub seeds: Seeds,
+    pub linked_only: bool,
+    pub revisit: Option<Duration>,
+    pub harvest: Option<Arc<str>>,
+}
+
+/// Sorted keys, since a national domain has millions of seeds.
+#[derive(Debug, Default)]
+pub struct Seeds {
+    urls: Vec<Key>,
+    hosts: Vec<Key>,
+}
+
+/// A URL in 16 bytes, whichever way it is spelled. The first four are its host's, so that the links of
+/// one page lie together on disk. The other twelve are too many for a collision to be met or made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key(pub [u8; 16]);
+
+/// What is remembered of one URL.
+#[derive(Debug, Default, PartialEq)]
+pub struct Past {
+    pub linked: bool,
+    pub delivery: Option<Delivery>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delivery {
+    pub time: Timestamp,
+    pub harvest: Option<Arc<str>>,
+}
+
+impl Scope {
+    pub fn covers(&self, host: &Host) -> bool {
+        let is_seeded = |name| self.seeds.hosts.binary_search(&Key::of_host(name)).is_ok();
+        self.seeds.hosts.is_empty() || host.and_parents().any(is_seeded)
+    }
+
+    pub fn check_host(&self, host: &Host) -> Result<(), Refusal> {
+        if self.covers(host) {
+            return Ok(());
+        }
+        let evidence = format!("{host} is not the host of a seed, nor a subdomain of one");
+        Err(Refusal::new(Reason::OutOfScope, evidence).setting("scope.seeds"))
+    }
+
+    /// How a link to `target` is stored, if that could ever matter.
+    pub fn key_of_link(&self, target: &Target) -> Option<Key> {
+        (self.linked_only && self.covers(target.host())).then(|| Key::of(target))
+    }
+
+    /// Whether it takes the [`Past`] of `target` to judge it.
+    pub fn remembers(&self, target: &Target) -> bool {
+        (self.linked_only || self.revisit.is_some()) && !SITE_FILES.contains(&target.path())
+    }
+
+    pub fn check_past(&self, target: &Target, past: &Past, now: Timestamp) -> Result<(), Refusal> {
+        if self.linked_only && !past.linked && !self.seeds.contains(target) {
+            let evidence = "the URL is not a seed, and no delivered page, stylesheet, redirect or sitemap has named it";
+            return Err(Refusal::new(Reason::NotLinked, evidence).setting("scope.linked_only"));
+        }
+        let Some((revisit, Delivery { time, harvest })) = self.revisit.zip(past.delivery.as_ref()) else {
+            return Ok(());
+        };
+        let due = time.checked_add(revisit).unwrap_or(Timestamp::MAX);
+        if now >= due || (harvest.is_some() && *harvest == self.harvest) {
+            return Ok(());
+        }
+        let during = harvest.as_ref().map(|name| format!(" in the harvest {name}")).unwrap_or_default();
+        let evidence = format!("the URL was delivered at {time:.0}{during}, and is not due again until {due:.0}");
+        Err(Refusal::new(Reason::Revisit, evidence).setting("scope.revisit"))
+    }
+}
+
+impl Seeds {
+    pub fn contains(&self, target: &Target) -> bool {
+        Key::naming(target).any(|key| self.urls.binary_search(&key).is_ok())
+    }
+
+    pub fn count(&self) -> usize {
+        self.urls.len()
+    }
+}
+
+impl FromIterator<Target> for Seeds {
+    fn from_iter<T: IntoIterator<Item = Target>>(seeds: T) -> Self {
+        let keys = seeds.into_iter().map(|seed| (Key::of(&seed), Key::of_host(seed.host().as_str())));
+        let (mut urls, mut hosts): (Vec<_>, Vec<_>) = keys.unzip();
+        for keys in [&mut urls, &mut hosts] {
+            keys.sort_unstable();
+            keys.dedup();
+            keys.shrink_to_fit();
+        }
+        Self { urls, hosts }
+    }
+}
+
+impl Key {
+    pub fn of(target: &Target) -> Self {
+        Self::at(target.origin(), target.path())
+    }
+
+    /// The URLs whose mention names `target`. A client that knows HSTS asks for an `http` link over `https`.
+    pub fn naming(target: &Target) -> impl Iterator<Item = Self> + use<> {
+        let origin = target.origin();
+        let plain = (origin.tls && origin.port == 443).then(|| Origin { tls: false, port: 80, ..origin.clone() });
+        [Self::of(target)].into_iter().chain(plain.map(|plain| Self::at(&plain, target.path())))
+    }
+
+    fn at(origin: &Origin, path: &str) -> Self {
+        // Clients differ on whether an empty query is sent.
+        let path = path.split_once('?').filter(|(_, query)| query.is_empty()).map_or(path, |(path, _)| path);
+        let Self(mut key) = Self::of_host(origin.host.as_str());
+        blake3::Hasher::new().update(format!("{origin}{path}").as_bytes()).finalize_xof().fill(&mut key[4..]);
+        Self(key)
+    }
+
+    fn of_host(name: &str) -> Self {
+        let mut key = [0; 16];
+        blake3::Hasher::new().update(name.as_bytes()).finalize_xof().fill(&mut key);
+        Self(key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DAY: i64 = 24 * 60 * 60;
+
+    fn url(text: &str) -> Target {
+        text.parse().unwrap()
+    }
+
+    fn day(number: i64) -> Timestamp {
+        Timestamp::from_second(1_800_000_000 + number * DAY).unwrap()
+    }
+
+    fn scope() -> Scope {
+        let seeds = ["https://a.test/start", "http://www.b.test/"].map(url).into_iter().collect();
+        Scope { seeds, linked_only: true, revisit: Some(Duration::from_secs(182 * DAY as u64)), harvest: None }
+    }
+
+    #[test]
+    fn the_scope_is_the_hosts_of_the_seeds_with_their_subdomains() {
+        let covers = |host: &str| scope().covers(&host.parse().unwrap());
+        assert!(["A.test.", "x.y.a.test", "www.b.test"].into_iter().all(covers));
+        assert!(!["nota.test", "a.test.evil.test", "b.test", "test"].into_iter().any(covers));
+        assert!(Scope::default().covers(&"b.test".parse().unwrap()));
+    }
+
+    #[test]
+    fn only_a_seed_needs_no_link() {
+        let passes = |text| scope().check_past(&url(text), &Past::default(), day(0)).is_ok();
+        assert!(["https://A.test:443/%73tart?", "http://www.b.test", "https://www.b.test/"].into_iter().all(passes));
+        let others = ["https://a.test/", "https://a.test/start?x", "http://a.test/start", "https://a.test:8443/start"];
+        assert!(!others.into_iter().any(passes));
+    }
+
+    #[test]
+    fn a_url_is_due_again_after_the_period_or_within_its_own_harvest() {
+        for (then, now, today, allowed) in [
+            (None, None, 181, false),
+            (None, None, 182, true),
+            (None, None, -1, false),
+            (Some("spring"), Some("spring"), 1, true),
+            (Some("spring"), Some("autumn"), 1, false),
+            (Some("spring"), Some("autumn"), 182, true),
+            (Some("spring"), None, 1, false),
+            (None, Some("spring"), 1, false),
+        ] {
+            let past = Past { linked: true, delivery: Some(Delivery { time: day(0), harvest: then.map(Arc::from) }) };
+            let verdict = Scope { harvest: now.map(Arc::from), ..scope() }.check_past(
+                &url("https://a.test/x"),
+                &past,
+                day(today),
+            );
+            assert_eq!(
+                verdict.err().map(|it| it.reason),
+                (!allowed).then_some(Reason::Revisit),
+                "{then:?} {now:?} {today}"
+            );
+        }
+    }
+}

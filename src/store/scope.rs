@@ -1,0 +1,51 @@
+//! The URLs that sites have named, and those that were delivered. Times are seconds since the Unix epoch.
+
+use jiff::Timestamp;
+use rusqlite::OptionalExtension;
+
+use super::Store;
+use crate::policy::Refusal;
+use crate::policy::scope::{Delivery, Key, Past};
+use crate::target::Target;
+
+/// Links stored in one transaction. Between two, the pacer gets its turn at the database.
+const BATCH: usize = 500;
+
+impl Store {
+    pub async fn past(&self, target: &Target) -> Result<Past, Refusal> {
+        let (Key(key), names) = (Key::of(target), Key::naming(target));
+        self.call(move |db| {
+            let mut linked = false;
+            for Key(name) in names {
+                linked = linked || db.0.prepare_cached("SELECT 1 FROM linked WHERE url = ?")?.exists([name])?;
+            }
+            let mut query = db.0.prepare_cached("SELECT time, harvest FROM delivered WHERE url = ?")?;
+            let delivery = query.query_row([key], |row| {
+                Ok(Delivery { time: Timestamp::from_second(row.get(0)?).unwrap_or_default(), harvest: row.get(1)? })
+            });
+            Ok(Past { linked, delivery: delivery.optional()? })
+        })
+        .await
+    }
+
+    pub async fn add_links(&self, mut keys: Vec<Key>) -> Result<(), Refusal> {
+        keys.sort_unstable();
+        for batch in keys.chunks(BATCH).map(<[Key]>::to_vec) {
+            self.call(move |db| {
+                let transaction = db.0.transaction()?;
+                for Key(key) in batch {
+                    transaction.prepare_cached("INSERT OR IGNORE INTO linked VALUES (?)")?.execute([key])?;
+                }
+                transaction.commit()
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn add_delivery(&self, Key(key): Key, delivery: Delivery) -> Result<(), Refusal> {
+        let row = (key, delivery.time.as_second(), delivery.harvest);
+        self.call(move |db| db.0.prepare_cached("REPLACE INTO delivered VALUES (?, ?, ?)")?.execute(row).map(drop))
+            .await
+    }
+}

@@ -1,0 +1,73 @@
+//! A legal-deposit harvest with the preset and a stock wget.
+
+use crate::crawl::exits;
+use crate::support::{Home, Reply, Site, assert_spaced};
+
+const INTERVAL: u64 = 200;
+const PUBLIC: [&str; 9] =
+    ["/", "/2x.png", "/about", "/about/", "/logo.png", "/news/1.html", "/paper.png", "/report.csv", "/style.css"];
+
+fn publisher() -> Site {
+    let front = "<link rel=stylesheet href=style.css><img src=logo.png srcset='2x.png 2x'>
+        <a href=about>About</a> <a href=/members/>Members</a> <a href=https://b.test/>Elsewhere</a>";
+    Site::https()
+        .with("/", Reply::html(front).header("Set-Cookie", "visitor=1"))
+        .with("/style.css", Reply::typed("text/css", "body { background: url(paper.png) }"))
+        .with("/about", Reply::redirect("/about/"))
+        .with("/about/", Reply::html("<base href=/news/><a href=1.html>News</a>"))
+        .with("/news/1.html", Reply::html("<a href=../report.csv>Report</a> <a href=/>Home</a>"))
+        .with("/members/", Reply::status(401).header("WWW-Authenticate", "Basic realm=members"))
+}
+
+/// The preset as `policy init` prints it, with its seed and interval adapted.
+fn library(site: &Site) -> Home {
+    let home = Home::new("");
+    let (_, preset, _) = home.output(&["policy", "init", "legal-deposit"]);
+    let pace = format!("sites: [{{match: [a.test], because: Tests, pace: {{interval: {INTERVAL}ms}}}}]");
+    home.set_policy(&(preset.replace("https://publisher.example/", &site.url("/")) + &pace));
+    home
+}
+
+#[test]
+#[ignore = "needs wget"]
+fn wget_harvests_all_that_is_public_and_nothing_a_second_time() {
+    let site = publisher();
+    let home = library(&site);
+    // This wget is told to leave the site, and to guess an address.
+    let harvest = |folder, status| {
+        let wget = ["run", "--", "timeout", "90", "wget", "-r", "-l", "inf", "-nH", "--span-hosts", "-P", folder];
+        let mut command = home.command(&wget);
+        command.args([site.url("/"), site.url("/drafts/unlinked.html")]);
+        exits(status, &mut command).stderr
+    };
+
+    let said = harvest("first", 6);
+    for reason in ["403 not-linked", "403 out-of-scope"] {
+        assert!(said.contains(reason), "{reason}: {said}");
+    }
+    for file in ["2x.png", "logo.png", "paper.png", "report.csv"] {
+        assert_eq!(std::fs::read_to_string(home.path("first").join(file)).unwrap(), format!("page /{file}"));
+    }
+    let log_in =
+        ["run", "--", "wget", "--auth-no-challenge", "--user=reader", "--password=secret", &site.url("/members/")];
+    assert!(exits(8, &mut home.command(&log_in)).stderr.contains("403 credentials"));
+    let mut asked = site.page_targets();
+    asked.sort();
+    asked.retain(|page| page != "/members/");
+    assert_eq!(asked, PUBLIC, "{said}");
+    // Only its 401 can tell that a linked page is protected.
+    assert_eq!(site.asked_for("/members/").len(), 1);
+    assert_spaced(&site.seen(), INTERVAL);
+    for request in site.seen() {
+        let agent = request.header("user-agent").unwrap();
+        assert!(
+            ["Example National Library", "harvesting", "+https://library.example/"].iter().all(|it| agent.contains(it))
+        );
+        assert_eq!((request.header("authorization"), request.header("cookie")), (None, None), "{request:?}");
+    }
+
+    let before = site.seen().len();
+    assert!(harvest("second", 8).contains("403 revisit"));
+    assert_eq!(site.seen().len(), before);
+    assert!(!home.path("second").exists());
+}
