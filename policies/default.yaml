@@ -51,6 +51,9 @@ pace:                               # docs/pacing.md
   # daily: {page_loads: 200000, share: 1%}
   # hours: {between: "22:00-06:00", zone: Europe/London}
 
+audit:
+  retention: {queries: 3y, payments: 7y, robots: 90d, optouts: 1y, overrides: 90d, pii: 1y, blocks: forever, policy: forever}
+
 # payments:                         # without this nothing is paid; it needs identity.signing
 #   max_price: USD 0.01
 #   budgets: [{amount: USD 5, per: day}, {amount: USD 1, per: day, each: domain}]

@@ -18,13 +18,27 @@ pub const PUBLIC: u32 = 0o644;
 
 /// Puts `bytes` at `path` in one step, so that no reader and no crash meets half a file.
 pub fn write_whole(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    Ok(stage(path, bytes, mode)?.into_temp_path().persist(path)?)
+}
+
+/// As [`write_whole`], and once this returns the file also outlives a power cut.
+pub fn write_durably(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let file = stage(path, bytes, mode)?;
+    file.as_file().sync_all()?;
+    file.into_temp_path().persist(path)?;
+    #[cfg(unix)]
+    path.parent().map_or(Ok(()), |folder| std::fs::File::open(folder)?.sync_all())?;
+    Ok(())
+}
+
+fn stage(path: &Path, bytes: &[u8], mode: u32) -> io::Result<tempfile::NamedTempFile> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     std::fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(bytes)?;
     #[cfg(unix)]
     file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;
-    Ok(file.into_temp_path().persist(path)?)
+    Ok(file)
 }
 
 /// Runs work that may block, or that computes for long, off the async threads.

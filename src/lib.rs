@@ -15,7 +15,7 @@ mod upstream; // the one way out: guard, dial, pool, send
 mod pacer; // the queues that hand out a `Permit`
 mod verdicts; // withheld URLs and cool-downs, remembered
 mod ledger; // money: reserved before an offer, settled after
-mod audit; // the hash-chained log
+mod audit; // the hash-chained log: written, signed, archived, pruned and read back
 mod store; // state.db
 mod ca; // the certificate authority
 mod signing_key; // the Web Bot Auth key files

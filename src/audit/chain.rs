@@ -3,19 +3,31 @@
 //! A line is one `write` with no buffer in front of it, so it outlives the process once that returns.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
 
+use super::files::{self, LogFile, Tail};
+use super::key::SigningKey;
 use crate::text::sha256;
 
+/// A file is closed once it is this long. Compressed, it is then small enough to archive in one request.
+const FULL: u64 = 64 << 20;
+
 pub struct Chain {
-    folder: PathBuf,
+    root: PathBuf,
+    stream: &'static str,
     instance: Arc<str>,
-    /// Found on first use, from the files of earlier runs.
-    end: Option<End>,
+    key: Option<Arc<SigningKey>>,
+    full: u64,
+    head: Mark,
+    /// Whether `head` has been read from the files of earlier runs, which happens on first use.
+    found: bool,
+    open: Option<OpenFile>,
     unsynced: bool,
 }
 
@@ -27,133 +39,150 @@ pub struct Entry {
     pub fields: Vec<u8>,
 }
 
-struct End {
-    prev: String,
-    /// The number of the newest file. It runs on from day to day, and gives the order of the chain.
-    sequence: u64,
-    file: Option<OpenFile>,
+/// A place in a chain: after `bytes` of the file with this number, the next line's `prev` is `hash`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub file: u64,
+    pub bytes: u64,
+    pub hash: String,
+}
+
+impl Mark {
+    pub fn start() -> Self {
+        Self { file: 0, bytes: 0, hash: "0".repeat(64) }
+    }
+
+    /// The end of the last of `files`, and whether that can be appended to. `before` is where the first follows on.
+    pub fn end_of(root: &Path, files: &[LogFile], before: &Self) -> io::Result<(Self, bool)> {
+        let (mut end, mut appendable) = (before.clone(), false);
+        for (age, file) in files.iter().rev().enumerate() {
+            let tail = Tail::of(File::open(root.join(file.name()))?, file.compressed)
+                .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", file.name())))?;
+            if age == 0 {
+                // A line torn by a crash is left as the end of its file.
+                (end.file, end.bytes, appendable) = (file.sequence, tail.bytes, !tail.torn && !file.compressed);
+            }
+            if let Some(line) = tail.line {
+                end.hash = sha256(&line);
+                break;
+            }
+        }
+        Ok((end, appendable))
+    }
 }
 
 struct OpenFile {
     file: Arc<File>,
-    day: String,
+    day: Date,
 }
 
 impl Chain {
-    pub fn new(folder: PathBuf, instance: Arc<str>) -> Self {
-        Self { folder, instance, end: None, unsynced: false }
+    pub fn new(root: PathBuf, stream: &'static str, instance: Arc<str>) -> Self {
+        let head = Mark::start();
+        Self { root, stream, instance, key: None, full: FULL, head, found: false, open: None, unsynced: false }
+    }
+
+    pub fn signed(self, key: Arc<SigningKey>) -> Self {
+        Self { key: Some(key), ..self }
+    }
+
+    /// Where to go on from if the files do not reach that far, as when retention has removed them all.
+    pub fn resume_from(&mut self, head: Mark) {
+        if !self.found {
+            self.head = head;
+        }
     }
 
     /// Either the whole line is in the file, or the chain is as it was.
     pub fn append(&mut self, entry: &Entry) -> io::Result<()> {
-        let end = match &mut self.end {
-            Some(end) => end,
-            None => self.end.insert(End::find(&self.folder, &self.instance)?),
-        };
-        let time = format!("{:.6}", entry.time);
+        self.find_head()?;
         let mut line = Vec::with_capacity(entry.fields.len() + 160);
-        write!(line, r#"{{"v":1,"event":"{}","time":"{time}","#, entry.event)?;
+        write!(line, r#"{{"v":1,"event":"{}","time":"{:.6}","#, entry.event, entry.time)?;
         line.extend_from_slice(&entry.fields[1..entry.fields.len() - 1]);
-        writeln!(line, r#","prev":"{}"}}"#, end.prev)?;
+        write!(line, r#","prev":"{}""#, self.head.hash)?;
+        if let Some(key) = &self.key {
+            key.sign(&mut line);
+        }
+        line.extend_from_slice(b"}\n");
 
-        let (file, length) = end.file_for(&time[..10], &self.folder, &self.instance)?;
+        let file = self.file_for(files::day_of(entry.time))?;
         if let Err(error) = (&*file).write_all(&line) {
             // A full disk takes part of a line. If that cannot be taken back, the file ends there.
-            if file.set_len(length).is_err() {
-                end.file = None;
+            if file.set_len(self.head.bytes).is_err() {
+                self.close_if(|_| true).ok();
             }
             return Err(error);
         }
-        end.prev = sha256(&line[..line.len() - 1]);
+        self.head.hash = sha256(&line[..line.len() - 1]);
+        self.head.bytes += line.len() as u64;
         self.unsynced = true;
         Ok(())
     }
 
+    /// The end of the chain, and the file to flush for all of it to be on disk.
+    pub fn head(&mut self) -> io::Result<(Mark, Option<Arc<File>>)> {
+        self.find_head()?;
+        Ok((self.head.clone(), self.open.as_ref().map(|open| open.file.clone())))
+    }
+
     /// The file to flush to disk, if it has been written since the last call.
     pub fn take_unsynced(&mut self) -> Option<Arc<File>> {
-        let open = self.end.as_ref()?.file.as_ref()?;
+        let open = self.open.as_ref()?;
         std::mem::take(&mut self.unsynced).then(|| open.file.clone())
     }
-}
 
-impl End {
-    fn find(folder: &Path, instance: &str) -> io::Result<Self> {
-        let files = files_of(folder, instance)?;
-        let mut end = Self { prev: "0".repeat(64), sequence: files.last().map_or(0, |newest| newest.0), file: None };
-        for (sequence, day, path) in files.into_iter().rev() {
-            let (last, torn) = last_line(&path)?;
-            // A line torn by a crash is left as the end of its file.
-            if sequence == end.sequence && !torn {
-                end.file =
-                    OpenOptions::new().append(true).open(&path).ok().map(|file| OpenFile { file: file.into(), day });
-            }
-            if let Some(last) = last {
-                end.prev = sha256(&last);
-                break;
-            }
-        }
-        Ok(end)
+    /// Ends the open file if its day is `over`. The next line begins another.
+    pub fn close_if(&mut self, over: impl Fn(Date) -> bool) -> io::Result<()> {
+        self.find_head()?;
+        self.open.take_if(|open| over(open.day)).map_or(Ok(()), |closed| closed.file.sync_data())
     }
 
-    /// The file for `day`, and its length.
-    fn file_for(&mut self, day: &str, folder: &Path, instance: &str) -> io::Result<(Arc<File>, u64)> {
-        if let Some(open) = self.file.as_ref().filter(|open| open.day == day) {
-            let metadata = open.file.metadata()?;
+    /// The stream, and the number of its last file that will not be written again.
+    pub fn last_closed(&self) -> (&'static str, u64) {
+        (self.stream, self.head.file - u64::from(self.open.is_some()))
+    }
+
+    fn find_head(&mut self) -> io::Result<()> {
+        if self.found {
+            return Ok(());
+        }
+        let files = files::chain_of(&self.root, self.stream, &self.instance)?;
+        if let Some(newest) = files.last().filter(|newest| newest.sequence >= self.head.file) {
+            match Mark::end_of(&self.root, &files, &self.head) {
+                Ok((end, appendable)) => {
+                    let reopen = || OpenOptions::new().append(true).open(self.root.join(newest.name())).ok();
+                    self.open =
+                        appendable.then(reopen).flatten().map(|file| OpenFile { file: file.into(), day: newest.day });
+                    self.head = end;
+                }
+                // A damaged file is for `log verify` to report, and must not stop the log for good.
+                Err(_) if newest.compressed => self.head.file = newest.sequence,
+                Err(error) => return Err(error),
+            }
+        }
+        self.found = true;
+        Ok(())
+    }
+
+    fn file_for(&mut self, day: Date) -> io::Result<Arc<File>> {
+        if let Some(open) = self.open.as_ref().filter(|open| open.day == day && self.head.bytes < self.full) {
             // Writing to a file that was deleted succeeds, and keeps nothing.
             #[cfg(unix)]
-            let exists = std::os::unix::fs::MetadataExt::nlink(&metadata) > 0;
+            let exists = std::os::unix::fs::MetadataExt::nlink(&open.file.metadata()?) > 0;
             #[cfg(not(unix))]
             let exists = true;
             if exists {
-                return Ok((open.file.clone(), metadata.len()));
+                return Ok(open.file.clone());
             }
         }
-        let folder = folder.join(format!("date={day}"));
-        fs::create_dir_all(&folder)?;
-        let path = folder.join(format!("{instance}-{:06}.jsonl", self.sequence + 1));
+        self.close_if(|_| true)?;
+        let (stream, instance, sequence) = (self.stream.to_owned(), self.instance.to_string(), self.head.file + 1);
+        let path = self.root.join(LogFile { stream, instance, sequence, day, compressed: false, size: 0 }.name());
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let file = Arc::new(OpenOptions::new().append(true).create_new(true).open(path)?);
-        self.sequence += 1;
-        if let Some(closed) = self.file.replace(OpenFile { file: file.clone(), day: day.to_owned() }) {
-            closed.file.sync_data()?;
-        }
-        Ok((file, 0))
-    }
-}
-
-/// The number, day and path of each of an instance's files, oldest first.
-fn files_of(folder: &Path, instance: &str) -> io::Result<Vec<(u64, String, PathBuf)>> {
-    fs::create_dir_all(folder)?;
-    let mut files = Vec::new();
-    for day in fs::read_dir(folder)? {
-        let day = day?;
-        let Some(date) = day.file_name().to_str().and_then(|name| name.strip_prefix("date=")).map(str::to_owned) else {
-            continue;
-        };
-        for file in fs::read_dir(day.path())? {
-            let path = file?.path();
-            let name = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".jsonl")?.rsplit_once('-'));
-            let sequence = name.filter(|(owner, _)| *owner == instance).and_then(|(_, sequence)| sequence.parse().ok());
-            files.extend(sequence.map(|sequence| (sequence, date.clone(), path)));
-        }
-    }
-    files.sort();
-    Ok(files)
-}
-
-/// A file's last whole line, and whether part of another follows it.
-fn last_line(path: &Path) -> io::Result<(Option<Vec<u8>>, bool)> {
-    let mut file = File::open(path)?;
-    let length = file.metadata()?.len();
-    let mut window = 8192;
-    loop {
-        let mut tail = Vec::new();
-        file.seek(SeekFrom::Start(length.saturating_sub(window)))?;
-        file.read_to_end(&mut tail)?;
-        let pieces: Vec<_> = tail.rsplitn(3, |byte| *byte == b'\n').collect();
-        if pieces.len() == 3 || window >= length {
-            return Ok((pieces.get(1).map(|line| line.to_vec()), !pieces[0].is_empty()));
-        }
-        window *= 8;
+        (self.head.file, self.head.bytes) = (sequence, 0);
+        self.open = Some(OpenFile { file: file.clone(), day });
+        Ok(file)
     }
 }
 
@@ -169,8 +198,8 @@ mod tests {
     #[test]
     fn the_chain_runs_on_across_days_restarts_and_a_torn_line() {
         let folder = tempfile::tempdir().unwrap();
-        let restart = || Chain::new(folder.path().into(), "eu-1".into());
-        let path = |name: &str| folder.path().join(name);
+        let restart = || Chain::new(folder.path().into(), "test", "eu-1".into());
+        let path = |name: &str| folder.path().join("test").join(name);
         let lines = |name| fs::read_to_string(path(name)).unwrap().lines().map(str::to_owned).collect::<Vec<_>>();
         let links_to =
             |line: &str, before: &str| line.ends_with(&format!(r#""prev":"{}"}}"#, sha256(before.as_bytes())));
@@ -188,5 +217,17 @@ mod tests {
         assert!(first[1].starts_with(r#"{"v":1,"event":"test","time":"2027-01-01T23:59:59.000000Z","text":"b","#));
         assert!(links_to(&first[1], &first[0]) && links_to(&second[0], &first[1]) && links_to(&third[0], &second[0]));
         assert_eq!(second[1], "{\"v\":1,\"ev", "the torn line is left as it was");
+    }
+
+    #[test]
+    fn a_full_file_is_closed_also_across_a_restart() {
+        let folder = tempfile::tempdir().unwrap();
+        for _ in 0..5 {
+            let mut chain = Chain { full: 200, ..Chain::new(folder.path().into(), "test", "eu-1".into()) };
+            append(&mut chain, "2027-01-01T12:00:00Z", "a");
+        }
+        let files = files::chain_of(folder.path(), "test", "eu-1").unwrap();
+        let line = files[2].size;
+        assert_eq!(files.iter().map(|file| file.size).collect::<Vec<_>>(), [2 * line, 2 * line, line]);
     }
 }

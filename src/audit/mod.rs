@@ -1,9 +1,15 @@
 //! The audit log: hash-chained streams of events, and the texts of the site files that they cite.
 
+mod archive;
 mod chain;
 mod changes;
+mod checkpoint;
 pub mod events;
+mod files;
+mod keep;
+mod key;
 mod query;
+pub mod read;
 mod tally;
 
 use std::collections::VecDeque;
@@ -16,8 +22,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
+pub use self::archive::{ArchiveChoice, Location};
 use self::chain::{Chain, Entry};
 use self::events::{Event, OptOut, Pii, Record, Stream};
+pub use self::keep::{Keeper, PruneOrder, Pruned};
+pub use self::key::{PUBLIC_KEY_FILE, PublicKey};
 pub use self::query::Query;
 pub use self::tally::Tally;
 use crate::disk;
@@ -54,7 +63,7 @@ struct Writer {
 impl Audit {
     pub fn new(folder: PathBuf, instance: Arc<str>) -> Self {
         let streams = Stream::NAMES.map(|name| {
-            let chain = Chain::new(folder.join(name), instance.clone());
+            let chain = Chain::new(folder.clone(), name, instance.clone());
             Mutex::new(Writer { name, chain, backlog: VecDeque::new(), lost: 0, failing: false })
         });
         Self { folder, instance, streams, tally: Mutex::default(), live: broadcast::Sender::new(1024) }
@@ -155,7 +164,7 @@ impl Audit {
     }
 
     fn text_path(&self, hash: &str) -> PathBuf {
-        self.folder.join("site-files").join(hash.get(..2).unwrap_or_default()).join(format!("{hash}.txt"))
+        self.folder.join(files::text_name(hash))
     }
 }
 

@@ -16,6 +16,7 @@ mod console;
 mod env;
 mod forget;
 mod identity;
+mod log;
 mod policy;
 mod reload;
 mod remote;
@@ -34,7 +35,7 @@ use anyhow::Context;
 use clap::Parser;
 
 use self::console::ALARM;
-use crate::audit::Audit;
+use crate::audit::{Audit, Keeper};
 
 /// An HTTP(S) proxy that makes an unmodified scraper a responsible one
 #[derive(Parser)]
@@ -55,6 +56,9 @@ enum Command {
     /// Publish who the crawler is
     #[command(subcommand)]
     Identity(identity::IdentityCommand),
+    /// Search the audit log, prove it intact, archive it or prune it
+    #[command(subcommand)]
+    Log(log::LogCommand),
     /// Write, validate or describe a policy file
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
@@ -76,6 +80,7 @@ impl Exit {
 #[derive(Default)]
 struct Session {
     state: Option<(state::Owned, Arc<Audit>)>,
+    keeper: Option<Arc<Keeper>>,
     /// Has the policy read again, whether or not its files have changed.
     reload: Arc<tokio::sync::Notify>,
 }
@@ -109,11 +114,13 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
             Command::Forget(forget) => forget.run(&mut session).await,
             Command::Spend(spend) => spend.run(),
             Command::Identity(identity) => identity.run(),
+            Command::Log(log) => log.run(&mut session).await,
             Command::Policy(policy) => policy.run(),
             Command::Client(client) => client.run(),
         }
     });
     runtime.shutdown_timeout(Duration::from_secs(2));
     let synced = session.state.as_ref().map_or(Ok(()), |(_, audit)| audit.sync());
+    let synced = synced.and(session.keeper.as_ref().map_or(Ok(()), |keeper| keeper.checkpoint()));
     exit.and_then(|exit| synced.map(|()| exit).context("the last records could not be written to the audit log"))
 }

@@ -8,6 +8,7 @@ use anyhow::Context;
 use url::Url;
 
 use super::console::{self, ALARM};
+use super::log::ArchiveFlag;
 use super::remote::{Remote, proxy_url};
 use super::state::StateFlags;
 use super::{Exit, Session, start};
@@ -30,6 +31,8 @@ pub struct Run {
     policy: Flags,
     #[command(flatten)]
     state: StateFlags,
+    #[command(flatten)]
+    archive: ArchiveFlag,
 }
 
 impl Run {
@@ -49,6 +52,7 @@ impl Run {
         let owned = start::own_state(&self.state).await?;
         let listener = start::bind((Ipv4Addr::LOCALHOST, 0).into()).context("cannot listen on loopback")?;
         let proxy = session.start(owned, &self.state, &loaded, vec![listener.local_addr()?])?;
+        session.keep_log(&self.archive, &self.policy, &loaded)?;
         let serving = session.serve(proxy.clone(), listener, &self.state, (&self.policy, &loaded), Vec::new())?;
         say!("{}\naudit log: {}", console::introduction(&loaded), proxy.audit.folder().display());
 
@@ -60,6 +64,9 @@ impl Run {
     async fn through(&self, proxy: &Url) -> anyhow::Result<(Exit, Option<Tally>)> {
         if self.policy != Flags::default() {
             tracing::warn!("with --proxy the running proxy's policy applies, and not the policy flags given here");
+        }
+        if self.archive.archive.is_some() {
+            tracing::warn!("with --proxy the running proxy keeps the log, and --archive does nothing here");
         }
         let remote = Remote::at(proxy);
         let before = remote.status().await?;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use tokio::net::TcpListener;
 
+use super::log::ArchiveFlag;
 use super::start::{self, Serving};
 use super::state::StateFlags;
 use super::{Exit, Session, console};
@@ -32,6 +33,8 @@ pub struct Serve {
     policy: Flags,
     #[command(flatten)]
     state: StateFlags,
+    #[command(flatten)]
+    archive: ArchiveFlag,
 }
 
 impl Serve {
@@ -54,6 +57,7 @@ impl Serve {
             std::iter::once(&listener).chain(&admin).map(TcpListener::local_addr).collect::<Result<_, _>>()?;
 
         let proxy = session.start(owned, &self.state, &loaded, own.clone())?;
+        session.keep_log(&self.archive, &self.policy, &loaded)?;
         let allow_from = self.allow_from.iter().map(|cidr| cidr.0).collect();
         let serving = session.serve(proxy.clone(), listener, &self.state, (&self.policy, &loaded), allow_from)?;
         if let Some(admin) = admin {

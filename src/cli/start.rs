@@ -13,7 +13,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use super::Session;
 use super::reload::Reloader;
 use super::state::{Access, Owned, Owner, StateFlags};
-use crate::audit::Audit;
+use crate::audit::{Audit, Keeper};
 use crate::ca::Authority;
 use crate::config::{self, Flags, Loaded};
 use crate::policy::Policy;
@@ -75,6 +75,7 @@ impl Session {
     pub fn open(&mut self, owned: Owned, state: &StateFlags) -> anyhow::Result<(Store, Arc<Audit>)> {
         let store = Store::open(&owned.folder.join("state.db"))?;
         let audit = Arc::new(Audit::new(owned.folder.join("audit"), state.instance(&store.lock())?.into()));
+        self.keeper = Some(Keeper::open(audit.clone(), store.clone(), &owned.folder)?);
         self.state = Some((owned, audit.clone()));
         Ok((store, audit))
     }
@@ -104,7 +105,12 @@ impl Session {
         allow_from: Vec<IpNet>,
     ) -> anyhow::Result<Serving> {
         let authority = Authority::open(&state.certs()?, OffsetDateTime::now_utc())?;
-        let door = Arc::new(Door { proxy, authority, control: Control::new(flags.clone()), allow_from });
+        let door = Arc::new(Door {
+            proxy,
+            authority,
+            control: Control::new(flags.clone(), self.keeper()?.clone()),
+            allow_from,
+        });
         let address = reachable(listener.local_addr()?);
         if let Some((owned, _)) = &self.state {
             owned.announce(&Owner { pid: std::process::id(), address, token: door.control.token.clone() })?;
@@ -122,6 +128,9 @@ impl Session {
             owned.withdraw();
         }
         tokio::time::timeout(patience, proxy.drain()).await.ok();
+        if let Some(keeper) = &self.keeper {
+            keeper.stop().await;
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use super::clients::ClientKeys;
 use super::content::{AccessKeys, RegistryKeys, SignalKeys};
 use super::pace::PaceKeys;
 use super::payments::{PaymentKeys, SigningKeys, SitePaymentKeys, SiteSigningKeys};
+use super::retention::AuditKeys;
 use super::values::{Cidr, Email, Note, Place, Prose, Site, Size, Span, Token, Version, WebAddress};
 use crate::policy::Handling;
 use crate::policy::payment::Broker;
@@ -52,6 +53,8 @@ pub struct PolicyKeys {
     pub network: NetworkKeys,
     /// Time and size limits.
     pub limits: LimitKeys,
+    /// The audit log.
+    pub audit: AuditKeys,
 }
 
 #[derive(Deserialize, JsonSchema)]

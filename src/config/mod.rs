@@ -9,6 +9,7 @@ mod keys;
 mod mistake;
 mod pace;
 mod payments;
+mod retention;
 mod sites;
 #[cfg(test)]
 pub mod tests;
@@ -27,8 +28,9 @@ use self::files::Files;
 pub use self::files::Stamps;
 use self::keys::{LimitKeys, NetworkKeys, PolicyKeys};
 pub use self::mistake::Mistake;
-pub use self::values::{Cidr, ClientName, Place, Scalar, Span};
-use self::values::{Site, Size};
+pub use self::retention::Retention;
+use self::values::Size;
+pub use self::values::{Cidr, ClientName, Place, Scalar, Site, Span};
 use crate::policy::address::Network;
 use crate::policy::{Limits, Policy};
 use crate::profile::Profile;
@@ -89,6 +91,7 @@ pub struct Loaded {
     pub policy: Arc<Policy>,
     pub source: Source,
     pub profile: Profile,
+    pub retention: Retention,
     /// Whether a site's owner is given a way to reach the operator.
     pub has_contact: bool,
     pub stamps: Stamps,
@@ -181,6 +184,7 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
         policy: policy.into(),
         stamps: files.stamps.clone(),
         source,
+        retention: keys.audit.retention(),
         has_contact: keys.identity.contact.is_some() || keys.identity.url.is_some(),
         profile,
     })

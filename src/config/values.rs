@@ -51,6 +51,7 @@ macro_rules! scalars {
 scalars!(
     Span,
     Size,
+    Keep,
     Rate,
     Token,
     Version,
@@ -114,6 +115,22 @@ impl Scalar for Size {
         let bytes = count.parse().ok().and_then(|count: u64| count.checked_mul(unit));
         let bytes = bytes.filter(|bytes| (4 << 10..=64 << 30).contains(bytes)).and_then(|bytes| bytes.try_into().ok());
         bytes.map(Self).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+/// How long records are kept. `None` is for ever.
+#[derive(Clone, Copy, Debug)]
+pub struct Keep(pub Option<Duration>);
+
+impl Scalar for Keep {
+    const EXPECTED: &str = "a day or more, such as 90d, 6months or 3y, or `forever`";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("forever") {
+            return Ok(Self(None));
+        }
+        let span = Span::parse(text).ok().filter(|span| span.0 >= Duration::from_hours(24));
+        span.map(|span| Self(Some(span.0))).ok_or_else(|| Self::not_this(text))
     }
 }
 

@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use super::Door;
-use crate::audit::Tally;
+use crate::audit::{Keeper, Location, PruneOrder, Tally};
 use crate::config::{self, Flags};
 use crate::disk::unblock;
 use crate::policy::Policy;
@@ -30,6 +30,10 @@ pub enum Command {
     Check { batch: Uuid, flags: Flags, url: String, fetch: bool },
     /// Answered with a [`crate::site::Forgotten`].
     Forget { host: String },
+    /// Answered with a [`crate::audit::Pruned`].
+    Prune(PruneOrder),
+    /// Answered with the number of files.
+    Archive(Option<Location>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,13 +45,14 @@ pub struct Status {
 pub struct Control {
     pub token: String,
     flags: Flags,
+    keeper: Arc<Keeper>,
     /// The policy of the latest batch of checks.
     guest: Mutex<Option<(Uuid, Arc<Policy>)>>,
 }
 
 impl Control {
-    pub fn new(flags: Flags) -> Self {
-        Self { token: Uuid::new_v4().to_string(), flags, guest: Mutex::default() }
+    pub fn new(flags: Flags, keeper: Arc<Keeper>) -> Self {
+        Self { token: Uuid::new_v4().to_string(), flags, keeper, guest: Mutex::default() }
     }
 
     pub(super) fn is_for_us(request: &Request<Incoming>) -> bool {
@@ -77,6 +82,8 @@ impl Control {
                 serde_json::to_string(&Status { ca_pem: door.authority.pem(), tally: door.proxy.audit.tally() })
             }
             Command::Forget { host } => serde_json::to_string(&door.proxy.sites.forget(&host.parse()?).await?),
+            Command::Prune(order) => serde_json::to_string(&self.keeper.prune(order, jiff::Timestamp::now()).await?),
+            Command::Archive(location) => serde_json::to_string(&self.keeper.archive_all(location).await?),
             Command::Check { batch, flags, url, fetch } => {
                 let guest = if flags == Flags::default() { None } else { Some(self.guest(batch, flags).await?) };
                 serde_json::to_string(&door.proxy.check(guest.as_ref(), url, fetch).await)

@@ -1,5 +1,6 @@
 //! `state.db`: what has to outlive a restart, apart from the audit log.
 
+mod archived;
 mod blocks;
 mod hosting;
 mod pace;
@@ -44,6 +45,7 @@ const MIGRATIONS: &[&str] = &[
 ",
     payments::TABLES,
     hosting::TABLE,
+    archived::TABLE,
 ];
 
 #[derive(Clone)]

@@ -3,10 +3,12 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a test's helpers fail as the test does")]
 
+mod archive;
 mod browser;
 mod certificates;
 mod crawl;
 mod crawlers;
+mod log_tools;
 mod settings;
 mod signals;
 #[path = "../support/mod.rs"]

@@ -115,7 +115,14 @@ impl Home {
         let mut files: Vec<_> =
             days.flat_map(|day| fs::read_dir(day.unwrap().path()).unwrap()).map(|file| file.unwrap().path()).collect();
         files.sort();
-        let texts: Vec<_> = files.iter().map(|path| fs::read_to_string(path).unwrap()).collect();
+        let texts: Vec<_> = files
+            .iter()
+            .filter_map(|path| match path.extension()?.to_str()? {
+                "gz" => Some(std::io::read_to_string(flate2::read::GzDecoder::new(File::open(path).unwrap())).unwrap()),
+                // It may have been compressed since it was listed.
+                _ => fs::read_to_string(path).ok(),
+            })
+            .collect();
         texts
             .iter()
             .flat_map(|text| text.split_inclusive('\n'))

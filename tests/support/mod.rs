@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses its own part")]
 
 mod gate;
+mod history;
 pub mod media;
 mod pki;
 pub mod rsl;
@@ -13,6 +14,7 @@ mod site;
 use std::time::{Duration, Instant};
 
 pub use gate::{FAST, Gate, Home, client, paced};
+pub use history::{History, days_ago, files_under};
 pub use scraper::{Got, Scraper};
 pub use site::{Ending, Protocol, Reply, Seen, Site};
 

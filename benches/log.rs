@@ -1,0 +1,100 @@
+//! The speed and peak memory of reading a large log. Linux only: `cargo bench --bench log [-- RECORDS]`.
+//!
+//! Five million records, the default, need 4 GB in the temporary folder.
+
+#![allow(clippy::unwrap_used, reason = "a measurement that goes wrong should stop")]
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+use support::{FAST, Gate, History, Home, Site, days_ago, files_under};
+
+const DAYS: i64 = 30;
+const HOSTS: u64 = 1000;
+
+#[tokio::main]
+async fn main() {
+    let records: u64 = std::env::args().find_map(|arg| arg.parse().ok()).unwrap_or(5_000_000);
+    let (home, last_id) = write_log(records / 2).await;
+    let (day, archive) =
+        (days_ago(10).strftime("%F").to_string(), format!("file://{}", home.path("archive").display()));
+    // With nothing to remove, this only signs.
+    assert_eq!(home.output(&["log", "prune"]).0, 0);
+
+    for state in ["plain", "compressed"] {
+        if state == "compressed" {
+            measure(&home, "compress and archive", Some(records), &["archive", "--archive", &archive]);
+        }
+        let log = home.path("state/audit/queries");
+        let bytes: u64 = files_under(&log).iter().map(|name| log.join(name).metadata().unwrap().len()).sum();
+        println!("\n{records} records over {DAYS} days, {state}: {} MiB", bytes >> 20);
+        let all = Some(records);
+        measure(&home, "verify", all, &["verify"]);
+        let printed =
+            measure(&home, "search, every record as JSON", all, &["search", "--event", "send,query", "--json"]);
+        assert_eq!(printed, records / 2 * 2);
+        measure(&home, "search, every query as a table", all, &["search"]);
+        measure(&home, "search, every query as CSV", all, &["search", "--csv"]);
+        measure(&home, "search, one host", all, &["search", "--host", "site-7.example"]);
+        measure(&home, "search, one day", None, &["search", "--since", &day, "--until", &day]);
+        assert_eq!(measure(&home, "search, one id", None, &["search", "--id", &last_id, "--json"]), 1);
+    }
+}
+
+/// A `send` and a `query` for each request, modelled on those of a real one. Returns the last id too.
+async fn write_log(requests: u64) -> (Home, String) {
+    let (gate, site) = (Gate::start(FAST).await, Site::http().robots("User-agent: *\nAllow: /"));
+    let mut query = gate.record(&gate.get(&site.url("/")).await).await;
+    let mut send = gate.home.events("queries", "send").remove(0);
+    for record in [&mut query, &mut send] {
+        record.as_object_mut().unwrap().retain(|key, _| !["v", "event", "time", "prev"].contains(&key.as_str()));
+    }
+    let home = Home::new("");
+    fs::create_dir_all(home.path("state/audit")).unwrap();
+    fs::rename(gate.home.path("state/audit/site-files"), home.path("state/audit/site-files")).unwrap();
+
+    let (mut history, start) = (History::new(&home, "bench"), days_ago(DAYS + 1));
+    let gap = SignedDuration::from_hours(24 * DAYS).div_f64(requests as f64);
+    for request in 0..requests {
+        let time: Timestamp = start + gap.mul_f64(request as f64);
+        let id = uuid::Uuid::new_v7(uuid::Timestamp::from_unix(uuid::NoContext, time.as_second() as u64, 0));
+        let url = format!("https://site-{}.example/products/{request}?page={}", request % HOSTS, request % 17);
+        (query["bytes"], query["duration_ms"]) = (json!(request * 7919 % 200_000), json!(request * 31 % 900));
+        for (event, record) in [("send", &mut send), ("query", &mut query)] {
+            (record["id"], record["url"]) = (json!(id), json!(url));
+            history.write(event, time, record);
+        }
+    }
+    (home, query["id"].as_str().unwrap().to_owned())
+}
+
+/// Runs `politegate log ARGS`, which reads `records`, and counts the lines that it prints.
+fn measure(home: &Home, name: &str, records: Option<u64>, args: &[&str]) -> u64 {
+    let started = Instant::now();
+    let mut child = home.command(&[&["log"], args].concat()).stdout(Stdio::piped()).spawn().unwrap();
+    let status = format!("/proc/{}/status", child.id());
+    // The kernel keeps the high-water mark, so the last look before the end has it.
+    let peak = thread::spawn(move || {
+        let look = || {
+            thread::sleep(Duration::from_millis(2));
+            let status = fs::read_to_string(&status).ok()?;
+            status
+                .lines()
+                .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok())
+        };
+        std::iter::from_fn(look).last().unwrap_or(f64::NAN) / 1024.0
+    });
+    let printed = BufReader::new(child.stdout.take().unwrap()).split(b'\n').count();
+    assert!(child.wait().unwrap().success());
+    let seconds = started.elapsed().as_secs_f64();
+    let rate = records.map(|records| format!("{:>10.0} records/s", records as f64 / seconds)).unwrap_or_default();
+    println!("{name:<34}{:>6.1} MiB at peak{seconds:>8.2} s{rate}", peak.join().unwrap());
+    printed as u64
+}

@@ -1,0 +1,332 @@
+//! A log's whole life, on dates of the test's choosing.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use indicatif::ProgressBar;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::audit::chain::Entry;
+use crate::audit::read::{Filter, Source, Walked};
+use crate::audit::{PUBLIC_KEY_FILE, PublicKey};
+use crate::testing::seeded;
+
+struct Log {
+    state: tempfile::TempDir,
+    keeper: Arc<Keeper>,
+}
+
+fn noon(day: &str) -> Timestamp {
+    format!("{day}T12:00:00Z").parse().unwrap()
+}
+
+fn open(state: &Path, instance: &str) -> Arc<Keeper> {
+    let audit = Audit::new(state.join("audit"), instance.into()).into();
+    Keeper::open(audit, Store::open(&state.join("state.db")).unwrap(), state).unwrap()
+}
+
+impl Log {
+    fn new() -> Self {
+        let state = tempfile::tempdir().unwrap();
+        Self { keeper: open(state.path(), "eu"), state }
+    }
+
+    /// Three files of three queries, each signed at its end.
+    fn of_three_days() -> Self {
+        let log = Self::new();
+        for day in ["2027-01-01", "2027-01-02", "2027-01-03"] {
+            (0..3).for_each(|n| log.write(Stream::Queries, day, json!({"n": n})));
+            log.keeper.notary.checkpoint(noon(day)).unwrap();
+        }
+        log
+    }
+
+    fn restart_as(&mut self, instance: &str) {
+        self.keeper = open(self.state.path(), instance);
+    }
+
+    fn write(&self, stream: Stream, day: &str, fields: Value) {
+        let entry = Entry { event: "query", time: noon(day), fields: fields.to_string().into() };
+        self.keeper.notary.audit.streams[stream as usize].lock().append(&entry).unwrap();
+    }
+
+    /// A query that cites `text`, which was stored on `stored`.
+    fn cite(&self, text: &str, stored: &str, day: &str) -> PathBuf {
+        let hash = self.keeper.notary.audit.keep_text(text.as_bytes()).unwrap();
+        let path = self.path(&files::text_name(&hash));
+        fs::File::open(&path).unwrap().set_modified(SystemTime::try_from(noon(stored)).unwrap()).unwrap();
+        self.write(Stream::Queries, day, json!({"robots": {"rules_hash": hash}}));
+        path
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.keeper.root().join(name)
+    }
+
+    fn day(&self, day: u8) -> PathBuf {
+        self.path(&format!("queries/date=2027-01-0{day}/eu-00000{day}.jsonl"))
+    }
+
+    fn edit(&self, day: u8, change: impl FnOnce(&mut Vec<String>)) {
+        let text = fs::read_to_string(self.day(day)).unwrap();
+        let mut lines = text.split_inclusive('\n').map(str::to_owned).collect();
+        change(&mut lines);
+        fs::write(self.day(day), lines.concat()).unwrap();
+    }
+
+    fn names(&self, stream: &str) -> Vec<String> {
+        files::in_order(files::list(self.keeper.root(), stream).unwrap()).iter().map(LogFile::name).collect()
+    }
+
+    fn archive_to(&self, name: &str) -> PathBuf {
+        let folder = self.state.path().join(name);
+        self.keeper.set_archive(ArchiveChoice::To(Location::Folder(folder.clone()))).unwrap();
+        folder
+    }
+
+    fn verify(&self, root: &Path) -> Vec<Walked> {
+        let keys = PublicKey::read(&self.state.path().join(PUBLIC_KEY_FILE)).unwrap();
+        Source::Folder(root.into()).verify(&keys, None, &ProgressBar::hidden()).unwrap()
+    }
+
+    fn faults_in(&self, root: &Path) -> String {
+        self.verify(root).iter().flat_map(|chain| &chain.faults).map(|fault| format!("{fault}\n")).collect()
+    }
+
+    fn faults(&self) -> String {
+        self.faults_in(self.keeper.root())
+    }
+
+    async fn round(&self, day: &str) {
+        self.keeper.round(noon(day)).await.unwrap();
+    }
+}
+
+#[test]
+fn the_first_bad_file_and_line_are_named() {
+    type Harm = fn(&Log);
+    let cases: [(Harm, &str); 11] = [
+        (
+            |log| log.edit(2, |lines| lines[0] = lines[0].replace(r#""n":0"#, r#""n":9"#)),
+            "02.jsonl line 2: does not follow line 1",
+        ),
+        (
+            |log| log.edit(3, |lines| lines[2] = lines[2].replace(r#""n":2"#, r#""n":9"#)),
+            "03.jsonl line 3: not what the checkpoint",
+        ),
+        (|log| log.edit(2, |lines| drop(lines.remove(1))), "02.jsonl line 2: does not follow line 1"),
+        (|log| log.edit(1, |lines| drop(lines.remove(0))), "01.jsonl line 1: the chain does not start here"),
+        (
+            |log| log.edit(2, |lines| lines.swap(0, 1)),
+            "02.jsonl line 1: does not follow queries/date=2027-01-01/eu-000001.jsonl line 3",
+        ),
+        (|log| log.edit(2, |lines| lines.insert(1, "\n".into())), "02.jsonl line 2: this is not a line of the log"),
+        (|log| log.edit(3, |lines| lines.truncate(2)), "03.jsonl line 3: the file is cut off"),
+        (|log| log.edit(3, |lines| lines[2].truncate(30)), "03.jsonl line 3: the file is cut off"),
+        (|log| fs::remove_file(log.day(1)).unwrap(), "01.jsonl: missing, and no checkpoint says"),
+        (|log| fs::remove_file(log.day(3)).unwrap(), "03.jsonl: missing, though the checkpoint"),
+        (
+            |log| fs::rename(log.day(2), log.day(1).with_file_name("eu-000002.jsonl")).unwrap(),
+            "02.jsonl line 1: its time is not",
+        ),
+    ];
+    assert_eq!(Log::of_three_days().faults(), "");
+    for (harm, expected) in cases {
+        let log = Log::of_three_days();
+        harm(&log);
+        let faults = log.faults();
+        assert!(faults.lines().next().is_some_and(|first| first.contains(expected)), "{expected}: {faults}");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(48))]
+
+    #[test]
+    fn any_changed_byte_shows(file in 0..6usize, at: prop::sample::Index, flip in 1..=255u8) {
+        let log = Log::of_three_days();
+        let names = [log.names("queries"), log.names("checkpoints")].concat();
+        let mut bytes = fs::read(log.path(&names[file])).unwrap();
+        // Without its newline the very last checkpoint is a torn line, and the lines that it signed are unsigned.
+        let at = at.index(bytes.len() - usize::from(file == 5));
+        bytes[at] ^= flip;
+        fs::write(log.path(&names[file]), bytes).unwrap();
+        prop_assert!(log.faults().contains(&names[file]), "{}", log.faults());
+    }
+}
+
+#[test]
+fn a_later_checkpoint_does_not_make_up_for_what_was_cut_off_before_a_restart() {
+    let mut log = Log::of_three_days();
+    log.edit(3, |lines| lines.truncate(1));
+    log.restart_as("eu");
+    (7..10).for_each(|n| log.write(Stream::Queries, "2027-01-03", json!({"n": n})));
+    log.keeper.notary.checkpoint(noon("2027-01-03")).unwrap();
+    assert!(log.faults().contains("eu-000003.jsonl line 3: not what the checkpoint"), "{}", log.faults());
+}
+
+#[test]
+fn a_log_without_its_checkpoints_or_with_a_strangers_does_not_verify() {
+    let (log, forged) = (Log::of_three_days(), Log::of_three_days());
+    assert!(log.faults_in(forged.keeper.root()).contains("line 1: it is signed with a key that was not given"));
+    fs::remove_dir_all(log.path("checkpoints")).unwrap();
+    assert!(log.faults().contains("nothing vouches"));
+}
+
+#[tokio::test]
+async fn torn_lines_and_a_new_key_are_not_tampering() {
+    let mut log = Log::of_three_days();
+    let archive = log.archive_to("archive");
+    log.edit(3, |lines| lines.push(r#"{"v":1,"ev"#.into()));
+    let checkpoints = log.path(&log.names("checkpoints")[2]);
+    fs::write(&checkpoints, [fs::read(&checkpoints).unwrap(), b"{".to_vec()].concat()).unwrap();
+    fs::remove_file(log.state.path().join("audit.key")).unwrap();
+    log.restart_as("eu");
+    log.write(Stream::Queries, "2027-01-03", json!({"n": 3}));
+
+    let queries = log.verify(log.keeper.root()).pop().unwrap();
+    assert_eq!((queries.lines, queries.unsigned, queries.torn.len()), (10, 1, 1));
+    log.archive_to("archive");
+    log.round("2027-01-03").await;
+    assert_eq!(log.faults() + &log.faults_in(&archive), "");
+}
+
+#[tokio::test]
+async fn checkpoints_reach_the_archive_only_after_the_files_that_they_sign() {
+    let mut log = Log::of_three_days();
+    let checkpoints = log.path(&log.names("checkpoints")[2]);
+    fs::write(&checkpoints, [fs::read(&checkpoints).unwrap(), b"{".to_vec()].concat()).unwrap();
+    log.restart_as("eu");
+    let archive = log.archive_to("archive");
+    for (day, lines) in [("2027-01-03", 6), ("2027-01-04", 9)] {
+        log.round(day).await;
+        assert_eq!((log.faults_in(&archive).as_str(), log.verify(&archive)[1].lines), ("", lines));
+    }
+}
+
+#[tokio::test]
+async fn closed_files_are_compressed_and_read_as_before() {
+    let log = Log::of_three_days();
+    let search =
+        || Source::Folder(log.keeper.root().into()).search("queries", Filter::default(), ProgressBar::hidden());
+    let before: Vec<_> = search().unwrap().map(|line| line.unwrap().text).collect();
+    let begun = search().unwrap();
+    log.round("2027-01-03").await;
+    assert_eq!(log.names("queries").iter().map(|name| name.ends_with(".gz")).collect::<Vec<_>>(), [true, true, false]);
+    assert_eq!(begun.map(|line| line.unwrap().text).collect::<Vec<_>>(), before);
+    let latest: Vec<_> = search().unwrap().latest(4).unwrap().into_iter().map(|line| line.text).collect();
+    assert_eq!((&latest[..], log.faults().as_str()), (&before[5..], ""));
+
+    let packed = log.day(1).with_extension("jsonl.gz");
+    fs::write(&packed, &fs::read(&packed).unwrap()[..60]).unwrap();
+    assert!(log.faults().contains("eu-000001.jsonl.gz line 1: the file is damaged"), "{}", log.faults());
+}
+
+#[tokio::test]
+async fn compression_that_a_crash_cut_short_is_finished_unless_the_copies_differ() {
+    let log = Log::of_three_days();
+    let plain = fs::read(log.day(1)).unwrap();
+    log.round("2027-01-03").await;
+    fs::write(log.day(1), plain).unwrap();
+    log.round("2027-01-03").await;
+    assert!(!log.day(1).exists());
+    fs::write(log.day(1), "other\n").unwrap();
+    assert!(log.keeper.round(noon("2027-01-03")).await.is_err() && log.day(1).exists());
+}
+
+#[tokio::test]
+async fn retention_is_no_tampering_but_a_file_more_is() {
+    let log = Log::of_three_days();
+    log.write(Stream::Blocks, "2027-01-01", json!({"n": 0}));
+    // Three years are 1095.75 days, and a file's time runs from the end of its day.
+    for (day, left) in [("2030-01-01", 3), ("2030-01-02", 2)] {
+        log.round(day).await;
+        assert_eq!((log.names("queries").len(), log.names("blocks").len(), log.faults().as_str()), (left, 1, ""));
+    }
+    assert!(!log.path("queries/date=2027-01-01").exists());
+    fs::remove_file(log.path(&log.names("queries")[0])).unwrap();
+    assert!(log.faults().contains("eu-000002.jsonl: missing"));
+}
+
+#[tokio::test]
+async fn a_chain_goes_on_after_retention_has_taken_all_of_it() {
+    let mut log = Log::new();
+    log.write(Stream::Robots, "2027-01-01", json!({"n": 0}));
+    log.round("2027-06-01").await;
+    assert_eq!((log.names("robots").len(), log.faults().as_str()), (0, ""));
+    log.restart_as("eu");
+    log.write(Stream::Robots, "2027-06-02", json!({"n": 1}));
+    assert_eq!((&log.names("robots")[0][..], log.faults().as_str()), ("robots/date=2027-06-02/eu-000002.jsonl", ""));
+}
+
+#[tokio::test]
+async fn the_files_of_an_earlier_name_are_looked_after_too() {
+    let mut log = Log::of_three_days();
+    log.restart_as("us");
+    log.round("2030-01-03").await;
+    assert_eq!(
+        (log.names("queries"), log.faults()),
+        (vec!["queries/date=2027-01-03/eu-000003.jsonl.gz".into()], "".into())
+    );
+}
+
+#[tokio::test]
+async fn what_is_due_for_the_archive_stays_until_it_is_there() {
+    let mut log = Log::new();
+    let text = log.cite("Disallow: /", "2027-01-01", "2027-01-01");
+    let archive = log.archive_to("archive");
+    fs::write(&archive, "in the way").unwrap();
+    assert!(log.keeper.round(noon("2031-01-01")).await.is_err());
+    // A start without the flag remembers.
+    log.restart_as("eu");
+    log.round("2031-01-02").await;
+    assert!(log.names("queries").len() == 1 && text.exists());
+
+    fs::remove_file(&archive).unwrap();
+    log.archive_to("archive");
+    log.round("2031-01-03").await;
+    assert!(log.names("queries").is_empty() && !text.exists());
+    log.round("2031-01-04").await;
+    assert_eq!((log.faults() + &log.faults_in(&archive), log.verify(&archive)[1].lines), (String::new(), 1));
+    // As the bucket's lifecycle rule would.
+    fs::remove_dir_all(archive.join("queries")).unwrap();
+    assert_eq!(log.faults_in(&archive), "");
+}
+
+#[tokio::test]
+async fn a_text_stays_as_long_as_a_query_that_cites_it() {
+    let log = Log::new();
+    let once = log.cite("once", "2027-01-01", "2027-01-01");
+    let compressed = log.cite("cited in a closed file", "2027-01-01", "2028-01-01");
+    let plain = log.cite("cited in an open file", "2027-01-01", "2030-06-01");
+    log.round("2030-06-01").await;
+    assert_eq!(
+        ([&once, &compressed, &plain].map(|text| text.exists()), log.faults()),
+        ([false, true, true], "".into())
+    );
+
+    fs::write(&compressed, "changed").unwrap();
+    fs::remove_file(plain).unwrap();
+    assert!(log.faults().contains(".txt, which was changed") && log.faults().contains(".txt, which is missing"));
+}
+
+#[test]
+fn every_stream_has_a_retention_key() {
+    let retention = serde_json::to_value(Retention::default()).unwrap();
+    assert!(Stream::NAMES.iter().all(|stream| retention.get(stream).is_some()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_checkpoint_follows_within_a_minute_and_only_after_a_change() {
+    let log = Log::new();
+    tokio::spawn(log.keeper.clone().sign_now_and_then());
+    log.write(Stream::Queries, "2027-01-01", json!({"n": 0}));
+    for wait in [61, 600] {
+        sleep(Duration::from_secs(wait)).await;
+        let chains = log.verify(log.keeper.root());
+        assert_eq!((chains[0].lines, chains[1].unsigned), (1, 0));
+    }
+}

@@ -1,0 +1,15 @@
+//! Reads the log back, from disk or from an archive, in constant memory. All of it blocks.
+
+mod cited;
+mod filter;
+mod search;
+mod source;
+mod verify;
+mod view;
+mod walk;
+
+pub use self::filter::Filter;
+pub use self::search::Line;
+pub use self::source::Source;
+pub use self::view::QueryView;
+pub use self::walk::Walked;

@@ -1,0 +1,143 @@
+//! The flags of every command that reads the log: which log, and which of its records.
+
+use std::io::IsTerminal;
+
+use anyhow::ensure;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use jiff::civil::{Date, DateTime};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use uuid::Uuid;
+
+use crate::audit::Location;
+use crate::audit::events::Decision;
+use crate::audit::read::{Filter, Source};
+use crate::cli::state::StateFlags;
+use crate::config::{Scalar, Site, Span};
+use crate::policy::Reason;
+
+#[derive(clap::Args)]
+pub struct SourceFlags {
+    /// Read this archive, or a copy of the audit folder, instead: s3://, gs:// or file://
+    // No variable, since one that is set for the proxy would hide today's records from every search.
+    #[arg(long, value_name = "URL")]
+    archive: Option<Location>,
+    #[command(flatten)]
+    pub state: StateFlags,
+}
+
+impl SourceFlags {
+    pub fn source(&self) -> anyhow::Result<Source> {
+        let own = || anyhow::Ok(Location::Folder(self.state.folder()?.join("audit")));
+        let location = self.archive.clone().map_or_else(own, Ok)?;
+        if let Location::Folder(folder) = &location {
+            ensure!(
+                folder.is_dir(),
+                "there is no audit log at {}; give --state DIR or --archive URL",
+                folder.display()
+            );
+        }
+        Source::at(location)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct FilterFlags {
+    /// From this day or time on: 2027-01-05, "2027-01-05 14:30" (UTC), 2027-01-05T14:30+01:00, or 2h for two hours ago
+    #[arg(long, alias = "from", value_name = "TIME", value_parser = since)]
+    since: Option<Timestamp>,
+    /// Before this time, or to the end of this day
+    #[arg(long, alias = "to", value_name = "TIME", value_parser = until)]
+    until: Option<Timestamp>,
+    /// This host, with its subdomains
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = Site::parse)]
+    host: Vec<Site>,
+    /// URLs that contain this text
+    #[arg(long, value_name = "TEXT")]
+    url: Option<String>,
+    /// This proxy user
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    client: Vec<String>,
+    /// allow, refuse, withhold or error
+    #[arg(long, value_delimiter = ',', value_parser = code::<Decision>)]
+    decision: Vec<String>,
+    /// A reason such as robots-disallow, whether it was enforced or only recorded
+    #[arg(long, value_delimiter = ',', value_parser = code::<Reason>)]
+    reason: Vec<String>,
+    /// The Politegate-Id of a response
+    #[arg(long)]
+    id: Option<Uuid>,
+}
+
+impl FilterFlags {
+    /// For lines with one of these `events`, or with any if there are none.
+    pub fn filter(self, events: Vec<String>) -> anyhow::Result<Filter> {
+        let Self { since, until, host, url, client: clients, decision: decisions, reason: reasons, id } = self;
+        if let Some((since, until)) = since.zip(until) {
+            ensure!(since < until, "--since ({since}) is not before --until ({until})");
+        }
+        let hosts = host.into_iter().map(|site| site.0).collect();
+        Ok(Filter { since, until, events, hosts, url, clients, decisions, reasons, id })
+    }
+}
+
+/// A bar on stderr for the bytes of the log that have been read. It shows only on a terminal.
+pub fn progress() -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left");
+    ProgressBar::no_length()
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// Whether results go to a person.
+pub fn on_terminal() -> bool {
+    std::io::stdout().is_terminal()
+}
+
+fn since(text: &str) -> Result<Timestamp, &'static str> {
+    moment(text, SignedDuration::ZERO, Timestamp::now())
+}
+
+fn until(text: &str) -> Result<Timestamp, &'static str> {
+    moment(text, SignedDuration::from_hours(24), Timestamp::now())
+}
+
+/// A bare date stands for the moment `into_day`.
+fn moment(text: &str, into_day: SignedDuration, now: Timestamp) -> Result<Timestamp, &'static str> {
+    let text = text.trim();
+    let utc = |time: DateTime| TimeZone::UTC.to_timestamp(time).ok();
+    let day = || utc(Date::strptime("%F", text).ok()?.into())?.checked_add(into_day).ok();
+    let civil = || utc(text.parse().ok().filter(|_| text.contains(':') && !text.contains('['))?);
+    let ago = || now.checked_sub(Span::parse(text.trim_end_matches("ago").trim()).ok()?.0).ok();
+    let time = text.parse().ok().or_else(day).or_else(civil).or_else(ago);
+    time.ok_or("write 2027-01-05, \"2027-01-05 14:30\" (UTC), 2027-01-05T14:30+01:00, or 2h for two hours ago")
+}
+
+/// A misspelt code would find nothing, which looks like an answer.
+fn code<T: DeserializeOwned>(text: &str) -> Result<String, serde::de::value::Error> {
+    let code = text.trim().to_lowercase();
+    T::deserialize(code.as_str().into_deserializer()).map(|_| code)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_read_as_people_write_it() {
+        let until = |text| moment(text, SignedDuration::from_hours(24), "2027-03-01T12:00Z".parse().unwrap());
+        for (text, time) in [
+            ("2027-01-05", "2027-01-06T00:00:00Z"),
+            ("2027-01-05 14:30", "2027-01-05T14:30:00Z"),
+            ("2027-01-05T14:30:05+01:00", "2027-01-05T13:30:05Z"),
+            ("2027-01-05T14:30:05.000001Z", "2027-01-05T14:30:05.000001Z"),
+            ("2h", "2027-03-01T10:00:00Z"),
+            ("1 day ago", "2027-02-28T12:00:00Z"),
+        ] {
+            assert_eq!(until(text).unwrap().to_string(), time);
+        }
+        assert!(["01/05/2027", "tuesday", "5", "2027-02-30", ""].into_iter().all(|text| until(text).is_err()));
+    }
+}

@@ -1,0 +1,124 @@
+//! `politegate log prune` and `log archive`, and the same work in the background of a proxy.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use indicatif::HumanBytes;
+use jiff::Timestamp;
+
+use super::counted;
+use crate::audit::{ArchiveChoice, Keeper, Location, PruneOrder, Pruned};
+use crate::cli::remote::Remote;
+use crate::cli::state::{Access, StateFlags};
+use crate::cli::{Exit, Session};
+use crate::config::{self, Flags, Loaded};
+use crate::proxy::control::Command;
+use crate::text::printable;
+
+#[derive(clap::Args)]
+pub struct ArchiveFlag {
+    /// Copy closed log files to s3://, gs:// or file://; `off` ends that for good
+    #[arg(long, env = "POLITEGATE_ARCHIVE", value_name = "URL")]
+    pub archive: Option<ArchiveChoice>,
+}
+
+impl Session {
+    /// Signs, compresses, archives and prunes the log until the session stops.
+    pub fn keep_log(&self, archive: &ArchiveFlag, flags: &Flags, loaded: &Loaded) -> anyhow::Result<()> {
+        let keeper = self.keeper()?;
+        if flags.policy.is_some() {
+            keeper.set_retention(&loaded.retention)?;
+        }
+        loaded.retention.warning().inspect(|warning| tracing::warn!("{warning}"));
+        match (&archive.archive, keeper.due_for()?) {
+            (Some(choice), _) => keeper.set_archive(choice.clone())?,
+            (None, Some(due)) => {
+                say!("note: without --archive {due} the log is neither archived nor pruned; see --archive off")
+            }
+            (None, None) => {}
+        }
+        keeper.start();
+        Ok(())
+    }
+
+    pub fn keeper(&self) -> anyhow::Result<&Arc<Keeper>> {
+        self.keeper.as_ref().context("the log is not open")
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Prune {
+    /// List what would be removed, and remove nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Whose audit.retention to apply [default: the one last in force in this state directory]
+    #[arg(long, env = "POLITEGATE_POLICY", value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Spare what this archive has not confirmed, or with `off` nothing [default: the one last in use]
+    #[arg(long, env = "POLITEGATE_ARCHIVE", value_name = "URL")]
+    archive: Option<ArchiveChoice>,
+    #[command(flatten)]
+    state: StateFlags,
+}
+
+impl Prune {
+    pub async fn run(self, session: &mut Session) -> anyhow::Result<Exit> {
+        let Self { dry_run, policy, archive, state } = self;
+        let load = |policy| config::load(&Flags { policy: Some(policy), ..Flags::default() });
+        let retention = policy.map(load).transpose()?.map(|loaded| loaded.retention);
+        retention.as_ref().and_then(|retention| retention.warning()).inspect(|warning| tracing::warn!("{warning}"));
+        let order = PruneOrder { retention, archive, dry_run };
+        let pruned: Pruned = match claim_log(&state).await? {
+            Access::Running(owner) => Remote::owner(owner).call(&Command::Prune(order)).await?,
+            Access::Own(owned) => {
+                session.open(owned, &state)?;
+                session.keeper()?.prune(order, Timestamp::now()).await?
+            }
+        };
+        pruned.removed.iter().try_for_each(|name| show!("{}", printable(name)))?;
+        let (verb, files) =
+            (if dry_run { "would remove" } else { "removed" }, counted(pruned.removed.len() as u64, "file"));
+        say!("{verb} {files}, {}", HumanBytes(pruned.bytes));
+        if let Some(archive) = pruned.archive.filter(|_| pruned.spared > 0) {
+            say!(
+                "kept {} that {archive} has not confirmed; see `log archive`",
+                counted(pruned.spared as u64, "expired file")
+            );
+        }
+        Ok(Exit::FINE)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Archive {
+    /// s3://, gs:// or file:// [default: the one last in use]
+    #[arg(long, env = "POLITEGATE_ARCHIVE", value_name = "URL")]
+    archive: Option<Location>,
+    #[command(flatten)]
+    state: StateFlags,
+}
+
+impl Archive {
+    pub async fn run(self, session: &mut Session) -> anyhow::Result<Exit> {
+        let count: usize = match claim_log(&self.state).await? {
+            Access::Running(owner) => Remote::owner(owner).call(&Command::Archive(self.archive)).await?,
+            Access::Own(owned) => {
+                session.open(owned, &self.state)?;
+                let keeper = session.keeper()?;
+                let location = self.archive.or(keeper.due_for()?).context("say where to, with --archive URL")?;
+                keeper.set_archive(ArchiveChoice::To(location))?;
+                keeper.archive_all(None).await?
+            }
+        };
+        show!("archived {}", counted(count as u64, "file"))?;
+        Ok(Exit::FINE)
+    }
+}
+
+/// A mistyped `--state` must not become a new state directory with nothing to do.
+async fn claim_log(state: &StateFlags) -> anyhow::Result<Access> {
+    let log = state.folder()?.join("audit");
+    ensure!(log.is_dir(), "there is no audit log at {}; give --state DIR", log.display());
+    state.claim().await
+}

@@ -1,0 +1,20 @@
+//! Which files of the log each archive has confirmed. Losing this costs only uploads that find their file there.
+
+use super::Db;
+
+pub const TABLE: &str =
+    "CREATE TABLE archived (name TEXT, archive TEXT, PRIMARY KEY (name, archive)) STRICT, WITHOUT ROWID";
+
+impl Db {
+    pub fn is_archived(&self, archive: &str, name: &str) -> rusqlite::Result<bool> {
+        self.0.prepare_cached("SELECT 1 FROM archived WHERE name = ? AND archive = ?")?.exists([name, archive])
+    }
+
+    pub fn confirm_archived(&self, archive: &str, name: &str) -> rusqlite::Result<()> {
+        self.0.prepare_cached("REPLACE INTO archived VALUES (?, ?)")?.execute([name, archive]).map(drop)
+    }
+
+    pub fn forget_archived(&self, name: &str) -> rusqlite::Result<()> {
+        self.0.prepare_cached("DELETE FROM archived WHERE name = ?")?.execute([name]).map(drop)
+    }
+}
