@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::files::LogFile;
+use crate::text::printable;
 
 /// Where an archive is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,36 +131,55 @@ impl Archive {
         match self.store.put_opts(&key, bytes.clone().into(), PutMode::Create.into()).await {
             Ok(_) => return Ok(Stored::Confirmed),
             Err(Error::AlreadyExists { .. }) => {}
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(told(error)),
         }
         match self.store.get(&key).await {
             Ok(there) if there.meta.size != bytes.len() as u64 => Ok(Stored::Different),
-            Ok(there) => Ok(if there.bytes().await? == bytes { Stored::Confirmed } else { Stored::Different }),
+            Ok(there) => {
+                Ok(if there.bytes().await.map_err(told)? == bytes { Stored::Confirmed } else { Stored::Different })
+            }
             Err(Error::PermissionDenied { .. }) => Ok(Stored::Unreadable),
-            Err(error) => Err(error.into()),
+            Err(error) => Err(told(error)),
         }
     }
 
     /// The names at the top.
     pub async fn folders(&self) -> io::Result<Vec<String>> {
-        Ok(self.store.list_with_delimiter(None).await?.common_prefixes.iter().map(Key::to_string).collect())
+        Ok(self
+            .store
+            .list_with_delimiter(None)
+            .await
+            .map_err(told)?
+            .common_prefixes
+            .iter()
+            .map(Key::to_string)
+            .collect())
     }
 
     pub async fn list(&self, stream: &str) -> io::Result<Vec<LogFile>> {
         let objects = self.store.list(Some(&stream.into()));
         let files = objects.try_filter_map(async |object| Ok(LogFile::parse(object.location.as_ref(), object.size)));
-        Ok(files.try_collect().await?)
+        files.try_collect().await.map_err(told)
     }
 
     /// Into a temporary file, so that a slow reader holds neither memory nor a connection.
     pub async fn download(&self, name: &str) -> io::Result<File> {
-        let (mut body, mut file) = (self.store.get(&name.into()).await?.into_stream(), tempfile::tempfile()?);
-        while let Some(chunk) = body.try_next().await? {
+        let (mut body, mut file) =
+            (self.store.get(&name.into()).await.map_err(told)?.into_stream(), tempfile::tempfile()?);
+        while let Some(chunk) = body.try_next().await.map_err(told)? {
             file.write_all(&chunk)?;
         }
         file.rewind()?;
         Ok(file)
     }
+}
+
+/// One printable line, since it quotes the server. The error's own text has all but the deepest of its causes.
+fn told(error: Error) -> io::Error {
+    let kind = if matches!(error, Error::NotFound { .. }) { io::ErrorKind::NotFound } else { io::ErrorKind::Other };
+    let (text, cause) = (error.to_string(), anyhow::Error::from(error).root_cause().to_string());
+    let text = if text.contains(&cause) { text } else { format!("{text}: {cause}") };
+    io::Error::new(kind, printable(&text))
 }
 
 fn folder(path: &Path) -> anyhow::Result<Arc<dyn ObjectStore>> {

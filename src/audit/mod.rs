@@ -153,7 +153,7 @@ impl Audit {
     pub fn keep_text(&self, text: &[u8]) -> Result<String, Refusal> {
         let hash = sha256(text);
         if self.text(&hash).is_none() {
-            disk::write_whole(&self.text_path(&hash), text, disk::PUBLIC).map_err(|error| unavailable(&error))?;
+            disk::write_durably(&self.text_path(&hash), text, disk::PUBLIC).map_err(|error| unavailable(&error))?;
         }
         Ok(hash)
     }

@@ -44,10 +44,15 @@ pub struct Owned {
     _lock: File,
 }
 
+/// The state directory that was `chosen`, or the usual one.
+pub fn folder(chosen: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    let folder = chosen.or_else(|| Some(dirs::data_local_dir()?.join("politegate")));
+    Ok(std::path::absolute(folder.context("this user has no data folder; give --state DIR")?)?)
+}
+
 impl StateFlags {
     pub fn folder(&self) -> anyhow::Result<PathBuf> {
-        let folder = self.state.clone().or_else(|| Some(dirs::data_local_dir()?.join("politegate")));
-        Ok(std::path::absolute(folder.context("this user has no data folder; give --state DIR")?)?)
+        folder(self.state.clone())
     }
 
     pub fn certs(&self) -> anyhow::Result<PathBuf> {

@@ -95,8 +95,8 @@ async fn a_proxy_archives_through_an_outage_and_prunes_only_what_has_arrived() {
     assert!(succeed(&gate.home, &["log", "verify"]).contains("after 1 file removed by retention"));
     assert!(succeed(&gate.home, &["log", "verify", "--archive", &archive]).contains("all signed"));
     let found = succeed(&gate.home, &["log", "search", "--archive", &archive, "--fields", "url"]);
-    let urls = ["URL", "http://a.test/old", "http://a.test/new", &site.url("/robots.txt"), &site.url("/today")];
-    assert_eq!(found.lines().collect::<Vec<_>>(), urls);
+    let today: String = site.seen().iter().map(|seen| site.url(&seen.target) + "\n").collect();
+    assert_eq!(found, format!("URL\nhttp://a.test/old\nhttp://a.test/new\n{today}"));
 }
 
 #[test]
@@ -105,6 +105,7 @@ fn a_dry_run_lists_what_prune_then_removes() {
     let before = queries(&home);
     let (_, listed, said) = home.output(&["log", "prune", "--dry-run", "--instance", "eu"]);
     assert_eq!((&listed, &queries(&home)), (&format!("queries/{}\n", before[0]), &before));
+    assert_eq!(files_under(&home.path("state/audit")).len(), 2);
     assert!(said.contains("under 3 years") && said.contains("would remove 1 file"), "{said}");
     assert_eq!((home.output(&["log", "prune"]).1, &queries(&home)[..]), (listed, &before[1..]));
     succeed(&home, &["log", "verify"]);
@@ -187,4 +188,23 @@ fn google_cloud_storage_is_asked_to_create_and_not_to_replace() {
     assert!(puts.iter().all(|put| put.header("x-goog-if-generation-match") == Some("0")));
     assert_eq!(puts[0].body, fs::read(home.path("state/audit/queries").join(&queries(&home)[0])).unwrap());
     assert_eq!((puts.len(), proxy.connections()), (3, 0));
+}
+
+#[tokio::test]
+async fn the_manual_names_every_field_that_is_logged() {
+    let gate = Gate::start(&format!("{FAST}block: [{{match: [c.test], reason: Terms}}]")).await;
+    let site = Site::http().robots("User-agent: *\nCrawl-delay: 0.01");
+    site.set("/page", Reply::text("no").header("X-Robots-Tag", "noai"));
+    gate.record(&gate.get(&site.url("/page")).await).await;
+    let home = gate.kill();
+    succeed(&home, &["log", "prune"]);
+    for stream in ["queries", "robots", "optouts", "blocks", "overrides", "policy", "checkpoints"] {
+        let lines = home.log_lines(stream);
+        assert!(!lines.is_empty(), "{stream}");
+        for line in lines {
+            for field in serde_json::from_str::<serde_json::Map<_, _>>(&line).unwrap().keys() {
+                assert!(include_str!("../../docs/audit-log.md").contains(&format!("`{field}`")), "{stream}: {field}");
+            }
+        }
+    }
 }

@@ -29,8 +29,13 @@ async fn a_running_proxys_records_are_found_by_each_filter() {
     }
     assert_eq!(found(home, &["--url", "/p", "--since", "1h"]), [&*page, &private]);
     assert_eq!(found(home, &["--host", "https://B.test/", "--last", "1"]), [other]);
-    assert_eq!(found(home, &["--host", "a.test", "--event", "send"]), [site.url("/robots.txt"), page]);
-    assert_eq!(found(home, &["--stream", "robots", "--host", "a.test", "--last", "1"]), [site.url("/robots.txt")]);
+    let on_a = site.seen().into_iter().filter(|seen| seen.header("host").unwrap().starts_with("a.test"));
+    let sent: Vec<_> = on_a.map(|seen| site.url(&seen.target)).collect();
+    assert_eq!(found(home, &["--host", "a.test", "--event", "send"]), sent);
+    assert_eq!(
+        found(home, &["--stream", "robots", "--host", "a.test", "--event", "robots-fetch"]),
+        [site.url("/robots.txt")]
+    );
 
     let table = home.output(&["log", "search", "--id", id]).1;
     let rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
@@ -47,6 +52,7 @@ fn instances_are_merged_by_time_and_other_days_are_not_opened() {
     History::new(&home, "eu").query(at("02T23:59"), "0").query(at("03T10:00"), "1").query(at("03T12:00"), "3");
     History::new(&home, "us").query(at("03T11:00"), "2").query(at("04T00:00"), "4");
     assert_eq!(found(&home, &[]), ["0", "1", "2", "3", "4"]);
+    assert_eq!(found(&home, &["--instance", "us"]), ["2", "4"]);
     assert_eq!(found(&home, &["--since", "2026-03-03T12:00+01:00", "--until", "2026-03-04 00:00"]), ["2", "3"]);
 
     for unreadable in ["date=2026-03-02/zz-000001.jsonl.gz", "date=2026-03-04/zz-000002.jsonl.gz"] {
@@ -68,7 +74,7 @@ fn outside_text_stays_text_and_a_damaged_line_is_counted() {
 
     let (_, csv, said) = home.output(&["log", "search", "--csv", "--fields", "client,url,robots.rule,status"]);
     assert_eq!(csv, "client,url,robots.rule,status\n'=cmd|'/c calc'!A1,\"http://a.test/\\u{1b}[2J,\"\"\\n\",'-1,\n");
-    assert!(said.contains("not records: 1;"), "{said}");
+    assert!(said.contains("not records: 1;") && said.contains("has a field `status`"), "{said}");
     assert!(home.output(&["log", "search"]).1.ends_with("http://a.test/\\u{1b}[2J,\"\\n\n"));
 }
 

@@ -16,7 +16,7 @@ use crate::audit::events::Stream;
 use crate::audit::files::{self, LogFile, day_of, start_of};
 use crate::config::Retention;
 
-/// However briefly queries are kept, a site file can be in use for about this long after it was last heard of.
+/// A site file can decide queries for about this long after its fetch, and only robots.txt is named in their records.
 const TEXT_IN_USE: Duration = Duration::from_secs(31 * 24 * 60 * 60);
 
 /// What is left unsaid is as it was last set for this state directory.
@@ -43,7 +43,7 @@ impl Keeper {
         let retention = retention.map_or_else(|| self.retention(), Ok)?;
         let archive = archive.map_or_else(|| self.due_for(), |choice| Ok(choice.location()))?;
         let mut pruned = Pruned { archive: archive.map(|archive| archive.to_string()), ..Pruned::default() };
-        let mut citing_since = retention.of("queries").and_then(|keep| now.checked_sub(keep.max(TEXT_IN_USE)).ok());
+        let mut citing_since = retention.of("queries").and_then(|keep| now.checked_sub(keep).ok());
         for notary in self.notaries()? {
             if !dry_run {
                 notary.close(|day| day < day_of(now), now)?;
@@ -94,7 +94,7 @@ impl Keeper {
                 unread.extend((!file.compressed).then_some(file));
             }
         }
-        Ok(texts::uncited(self.root(), since, &unread)?)
+        Ok(texts::uncited(self.root(), since.saturating_sub(TEXT_IN_USE)?, &unread)?)
     }
 
     fn remove(&self, name: String, size: u64, dry_run: bool, pruned: &mut Pruned) -> anyhow::Result<()> {

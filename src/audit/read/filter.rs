@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 
-use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 use memchr::memmem::Finder;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use crate::audit::files::{day_of, start_of};
+use crate::audit::files::{LogFile, day_of, start_of};
 use crate::target::{Host, Target};
 
 /// A line must meet every condition that is set. A list is met by any of its members.
@@ -17,6 +16,7 @@ pub struct Filter {
     pub since: Option<Timestamp>,
     /// The first moment that is left out.
     pub until: Option<Timestamp>,
+    pub instance: Option<String>,
     pub events: Vec<String>,
     /// Each with its subdomains.
     pub hosts: Vec<Host>,
@@ -80,13 +80,15 @@ impl Sieve {
         Self { urls: filter.url.iter().cloned().chain(logged).collect(), clues, filter }
     }
 
-    /// Whether the files of `day` can hold a wanted line.
-    pub fn covers(&self, day: Date) -> bool {
+    /// Whether `file` can hold a wanted line.
+    pub fn covers(&self, file: &LogFile) -> bool {
         // An id says when its request arrived. The hour allows for a clock that was then set back.
         let arrived = self.filter.id.and_then(|id| Timestamp::from_second(id.get_timestamp()?.to_unix().0 as i64).ok());
         let since =
             self.filter.since.max(arrived.and_then(|time| time.checked_sub(SignedDuration::from_hours(1)).ok()));
-        since.is_none_or(|since| day_of(since) <= day) && self.filter.until.is_none_or(|until| start_of(day) < until)
+        since.is_none_or(|since| day_of(since) <= file.day)
+            && self.filter.until.is_none_or(|until| start_of(file.day) < until)
+            && self.filter.instance.as_ref().is_none_or(|instance| *instance == file.instance)
     }
 
     /// Whether the first match is the only one: a request has exactly one `query` record.

@@ -52,7 +52,7 @@ impl Source {
     /// `progress` is given a length, and counts the bytes that are read. It may be [`ProgressBar::hidden`].
     pub fn search(&self, stream: &str, filter: Filter, progress: ProgressBar) -> anyhow::Result<Search> {
         let (sieve, mut days) = (Sieve::new(filter), BTreeMap::<_, Vec<_>>::new());
-        for file in self.files(stream)?.into_iter().filter(|file| sieve.covers(file.day)) {
+        for file in self.files(stream)?.into_iter().filter(|file| sieve.covers(file)) {
             days.entry(file.day).or_default().push(file);
         }
         progress.set_length(days.values().flatten().map(|file| file.size).sum());

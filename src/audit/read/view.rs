@@ -32,6 +32,8 @@ pub struct QueryView {
     pub content_type: Option<String>,
     pub bytes: u64,
     pub complete: bool,
+    pub inspected: String,
+    pub personal_data: Vec<String>,
     pub paid: Option<String>,
     pub mode: String,
 }
@@ -43,6 +45,7 @@ pub struct FindingView {
     pub signal: Option<String>,
     pub evidence: String,
     pub action: String,
+    pub advisory: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! The flags of every command that reads the log: which log, and which of its records.
 
-use std::io::IsTerminal;
+use std::path::PathBuf;
 
 use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -13,23 +13,29 @@ use uuid::Uuid;
 use crate::audit::Location;
 use crate::audit::events::Decision;
 use crate::audit::read::{Filter, Source};
-use crate::cli::state::StateFlags;
+use crate::cli::state;
 use crate::config::{Scalar, Site, Span};
 use crate::policy::Reason;
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Log")]
 pub struct SourceFlags {
     /// Read this archive, or a copy of the audit folder, instead: s3://, gs:// or file://
     // No variable, since one that is set for the proxy would hide today's records from every search.
     #[arg(long, value_name = "URL")]
     archive: Option<Location>,
-    #[command(flatten)]
-    pub state: StateFlags,
+    /// The state directory [default: the user data folder]
+    #[arg(long, env = "POLITEGATE_STATE", value_name = "DIR")]
+    state: Option<PathBuf>,
 }
 
 impl SourceFlags {
+    pub fn state(&self) -> anyhow::Result<PathBuf> {
+        state::folder(self.state.clone())
+    }
+
     pub fn source(&self) -> anyhow::Result<Source> {
-        let own = || anyhow::Ok(Location::Folder(self.state.folder()?.join("audit")));
+        let own = || anyhow::Ok(Location::Folder(self.state()?.join("audit")));
         let location = self.archive.clone().map_or_else(own, Ok)?;
         if let Location::Folder(folder) = &location {
             ensure!(
@@ -69,17 +75,21 @@ pub struct FilterFlags {
     /// The Politegate-Id of a response
     #[arg(long)]
     id: Option<Uuid>,
+    /// What this proxy logged
+    #[arg(long, value_name = "NAME")]
+    instance: Option<String>,
 }
 
 impl FilterFlags {
     /// For lines with one of these `events`, or with any if there are none.
     pub fn filter(self, events: Vec<String>) -> anyhow::Result<Filter> {
-        let Self { since, until, host, url, client: clients, decision: decisions, reason: reasons, id } = self;
+        let Self { since, until, host, url, client: clients, decision: decisions, reason: reasons, id, instance } =
+            self;
         if let Some((since, until)) = since.zip(until) {
             ensure!(since < until, "--since ({since}) is not before --until ({until})");
         }
         let hosts = host.into_iter().map(|site| site.0).collect();
-        Ok(Filter { since, until, events, hosts, url, clients, decisions, reasons, id })
+        Ok(Filter { since, until, instance, events, hosts, url, clients, decisions, reasons, id })
     }
 }
 
@@ -89,11 +99,6 @@ pub fn progress() -> ProgressBar {
     ProgressBar::no_length()
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
         .with_finish(ProgressFinish::AndClear)
-}
-
-/// Whether results go to a person.
-pub fn on_terminal() -> bool {
-    std::io::stdout().is_terminal()
 }
 
 fn since(text: &str) -> Result<Timestamp, &'static str> {

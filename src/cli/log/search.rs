@@ -1,6 +1,6 @@
 //! `politegate log search`
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::ensure;
 use clap::builder::PossibleValuesParser;
@@ -20,6 +20,7 @@ const OTHER_COLUMNS: &str = "time,event,details";
 
 #[derive(clap::Args)]
 pub struct Search {
+    /// Which part of the log
     #[arg(long, default_value = "queries", value_parser = PossibleValuesParser::new(Stream::NAMES))]
     stream: String,
     /// Such as `send` [default: `query` in the queries stream, and all in the others]
@@ -66,12 +67,19 @@ impl Search {
             _ => Format::Tabs(columns(OTHER_COLUMNS)),
         };
         let (source, filter) = (source.source()?, filter.filter(events)?);
-        unblock(move || print(&source, &stream, filter, last, &format)).await
+        unblock(move || print(&source, &stream, filter, last, &format, &fields)).await
     }
 }
 
-fn print(source: &Source, stream: &str, filter: Filter, last: Option<usize>, format: &Format) -> anyhow::Result<Exit> {
-    let (progress, on_terminal) = (flags::progress(), flags::on_terminal());
+fn print(
+    source: &Source,
+    stream: &str,
+    filter: Filter,
+    last: Option<usize>,
+    format: &Format,
+    chosen: &[String],
+) -> anyhow::Result<Exit> {
+    let (progress, on_terminal) = (flags::progress(), io::stdout().is_terminal());
     let mut search = source.search(stream, filter, progress.clone())?;
     let (mut out, mut count) = (BufWriter::new(io::stdout()), 0u64);
     let mut emit = |text: &[u8]| match on_terminal {
@@ -79,8 +87,13 @@ fn print(source: &Source, stream: &str, filter: Filter, last: Option<usize>, for
         false => out.write_all(text),
     };
     emit(&format.header()?)?;
+    let mut unseen: Vec<_> = chosen.iter().filter(|column| *column != "details").collect();
     let mut emit_line = |line: Line| {
         count += 1;
+        if !unseen.is_empty() {
+            let record: Value = serde_json::from_str(&line.text)?;
+            unseen.retain(|column| column.split('.').try_fold(&record, |value, key| value.get(key)).is_none());
+        }
         anyhow::Ok(emit(&format.row(line)?)?)
     };
     match last {
@@ -92,6 +105,8 @@ fn print(source: &Source, stream: &str, filter: Filter, last: Option<usize>, for
     if count == 0 {
         ensure!(!source.streams()?.is_empty(), "there is no audit log at {source}");
         say!("no record matches");
+    } else {
+        unseen.iter().for_each(|column| say!("none of these records has a field `{}`", printable(column)));
     }
     if search.damaged() > 0 {
         say!("lines passed over because they are not records: {}; `log verify` names them", search.damaged());

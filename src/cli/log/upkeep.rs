@@ -73,7 +73,10 @@ impl Prune {
             Access::Running(owner) => Remote::owner(owner).call(&Command::Prune(order)).await?,
             Access::Own(owned) => {
                 session.open(owned, &state)?;
-                session.keeper()?.prune(order, Timestamp::now()).await?
+                let keeper = session.keeper()?.clone();
+                // A session signs the log as it ends, which a dry run must not.
+                session.keeper.take_if(|_| dry_run);
+                keeper.prune(order, Timestamp::now()).await?
             }
         };
         pruned.removed.iter().try_for_each(|name| show!("{}", printable(name)))?;

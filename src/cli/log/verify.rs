@@ -20,8 +20,8 @@ pub struct Verify {
     #[arg(long, value_name = "FILE")]
     key: Vec<PathBuf>,
     /// Check only what this instance wrote
-    #[arg(long, value_name = "INSTANCE")]
-    only: Option<String>,
+    #[arg(long, value_name = "NAME")]
+    instance: Option<String>,
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
@@ -33,13 +33,13 @@ impl Verify {
     pub async fn run(mut self) -> anyhow::Result<Exit> {
         let source = self.source.source()?;
         if self.key.is_empty() {
-            let own = self.source.state.folder()?.join(PUBLIC_KEY_FILE);
+            let own = self.source.state()?.join(PUBLIC_KEY_FILE);
             ensure!(own.exists(), "there is no {}; give the proxy's public key with --key FILE", own.display());
             self.key.push(own);
         }
         let keys = self.key.iter().map(|path| PublicKey::read(path)).collect::<Result<Vec<_>, _>>()?.concat();
-        let (place, whose) = (source.to_string(), self.only.as_ref().map(|only| format!(" of {only}")));
-        let chains = unblock(move || source.verify(&keys, self.only.as_deref(), &flags::progress())).await?;
+        let (place, whose) = (source.to_string(), self.instance.as_ref().map(|only| format!(" of {only}")));
+        let chains = unblock(move || source.verify(&keys, self.instance.as_deref(), &flags::progress())).await?;
         ensure!(!chains.is_empty(), "there is no audit log{} at {place}", whose.unwrap_or_default());
 
         let faults: Vec<_> = chains.iter().flat_map(|chain| &chain.faults).collect();
