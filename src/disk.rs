@@ -16,6 +16,9 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
 pub const PRIVATE: u32 = 0o600;
 pub const PUBLIC: u32 = 0o644;
 
+/// Starts the name of a file that is not whole yet.
+pub const STAGED: &str = ".staged-";
+
 /// Puts `bytes` at `path` in one step, so that no reader and no crash meets half a file.
 pub fn write_whole(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     Ok(stage(path, bytes, mode)?.into_temp_path().persist(path)?)
@@ -34,7 +37,7 @@ pub fn write_durably(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
 fn stage(path: &Path, bytes: &[u8], mode: u32) -> io::Result<tempfile::NamedTempFile> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    let mut file = tempfile::NamedTempFile::with_prefix_in(STAGED, folder)?;
     file.write_all(bytes)?;
     #[cfg(unix)]
     file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;

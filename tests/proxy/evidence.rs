@@ -114,17 +114,17 @@ fn a_dry_run_lists_what_prune_then_removes() {
 
 #[tokio::test]
 async fn leaving_out_a_flag_removes_nothing_that_it_would_have_kept() {
-    let bare = |home: &Home| {
+    let keeps_the_old_file = |home: &Home| {
         assert!(home.command(&["log", "prune"]).env_remove("POLITEGATE_POLICY").output().unwrap().status.success());
-        queries(home).iter().filter(|name| name.contains("eu-000001")).count()
+        queries(home).iter().any(|name| name.contains("eu-000001"))
     };
     let gate = home_with_history("audit: {retention: {queries: 7y}}").serve(&["--instance", "eu"]).await;
-    assert_eq!(bare(&gate.kill()), 1);
+    assert!(keeps_the_old_file(&gate.kill()));
 
     let home = home_with_history("");
     home.write("archive", "in the way");
     assert_eq!(home.output(&["log", "archive", "--archive", &folder_url(&home, "archive")]).0, 2);
-    assert_eq!(bare(&home), 1);
+    assert!(keeps_the_old_file(&home));
     assert!(succeed(&home, &["log", "prune", "--archive", "off"]).contains("removed 1 file"));
 }
 

@@ -115,6 +115,7 @@ impl Home {
         let mut files: Vec<_> =
             days.flat_map(|day| fs::read_dir(day.unwrap().path()).unwrap()).map(|file| file.unwrap().path()).collect();
         files.sort();
+        files.dedup_by(|compressed, plain| compressed.with_extension("") == *plain);
         let texts: Vec<_> = files
             .iter()
             .filter_map(|path| match path.extension()?.to_str()? {

@@ -10,7 +10,7 @@ use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 
 use super::texts;
-use crate::audit::files::LogFile;
+use crate::audit::files::{self, LogFile};
 use crate::disk;
 
 /// The plain file goes only once the compressed one is on disk and reads back the same.
@@ -21,6 +21,7 @@ pub fn compress(root: &Path, file: &LogFile) -> anyhow::Result<LogFile> {
         return Ok(packed);
     }
     if !to.exists() {
+        remove_leftovers(to.parent().unwrap_or(root))?;
         texts::note_citations(root, &plain)?;
         let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
         io::copy(&mut File::open(&from)?, &mut encoder)?;
@@ -30,6 +31,14 @@ pub fn compress(root: &Path, file: &LogFile) -> anyhow::Result<LogFile> {
     ensure!(same, "it is there both plain and compressed, and the two differ; move the wrong one away");
     fs::remove_file(from)?;
     Ok(packed)
+}
+
+/// Half a copy that a crash left would otherwise outlive its retention.
+fn remove_leftovers(day: &Path) -> io::Result<()> {
+    let staged = files::entries(day)?
+        .into_iter()
+        .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(disk::STAGED.as_bytes()));
+    staged.map(|entry| entry.path()).try_for_each(fs::remove_file)
 }
 
 fn digest(reader: impl io::Read) -> io::Result<blake3::Hash> {

@@ -228,8 +228,10 @@ async fn closed_files_are_compressed_and_read_as_before() {
 #[tokio::test]
 async fn compression_that_a_crash_cut_short_is_finished_unless_the_copies_differ() {
     let log = Log::of_three_days();
-    let plain = fs::read(log.day(1)).unwrap();
+    let (plain, half) = (fs::read(log.day(1)).unwrap(), log.day(1).with_file_name(".staged-1"));
+    fs::write(&half, "half").unwrap();
     log.round("2027-01-03").await;
+    assert!(!half.exists());
     fs::write(log.day(1), plain).unwrap();
     log.round("2027-01-03").await;
     assert!(!log.day(1).exists());
