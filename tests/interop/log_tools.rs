@@ -36,5 +36,6 @@ async fn the_manuals_examples_give_the_right_answers() {
     let sql = examples("sql");
     let answer = |query: &str| run("python3", &["-c", duckdb, &format!("{}{query}", sql[0])]);
     assert_eq!(answer(sql[1]), "[('robots-disallow', 2)]\n");
-    assert!(answer(sql[2]).starts_with("[('a.test', 2, "), "{}", answer(sql[2]));
+    let asked = answer(sql[2]);
+    assert!(asked.starts_with(&format!("[('a.test', {}, ", site.seen().len())), "{asked}");
 }
