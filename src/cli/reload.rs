@@ -8,6 +8,7 @@ use anyhow::ensure;
 use tokio::sync::Notify;
 
 use super::start;
+use crate::audit::Keeper;
 use crate::config::{self, Flags, Loaded, Stamps};
 use crate::disk::unblock;
 use crate::proxy::Proxy;
@@ -18,6 +19,7 @@ const LOOK: Duration = Duration::from_millis(500);
 
 pub struct Reloader {
     pub proxy: Arc<Proxy>,
+    pub keeper: Arc<Keeper>,
     pub flags: Flags,
     pub certs: PathBuf,
 }
@@ -58,6 +60,7 @@ impl Reloader {
         let key = start::key_for(&loaded.policy, &self.certs)?;
         self.proxy.audit.policy_loaded(&loaded, &mut self.proxy.store.lock())?;
         self.proxy.adopt(loaded.policy.clone(), key)?;
+        super::log::adopt_retention(&self.keeper, &self.flags, &loaded)?;
         Ok(loaded.policy.hash.clone())
     }
 }

@@ -117,7 +117,12 @@ impl Session {
         }
         tokio::spawn(door.clone().serve(listener));
         tokio::spawn(watch_expiry(door.clone()));
-        let reloader = Reloader { proxy: door.proxy.clone(), flags: flags.clone(), certs: state.certs()? };
+        let reloader = Reloader {
+            keeper: self.keeper()?.clone(),
+            proxy: door.proxy.clone(),
+            flags: flags.clone(),
+            certs: state.certs()?,
+        };
         tokio::spawn(reloader.watch(loaded.stamps.clone(), self.reload.clone()));
         Ok(Serving { door, address })
     }

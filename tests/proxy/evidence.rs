@@ -128,6 +128,14 @@ async fn leaving_out_a_flag_removes_nothing_that_it_would_have_kept() {
     assert!(succeed(&home, &["log", "prune", "--archive", "off"]).contains("removed 1 file"));
 }
 
+#[tokio::test]
+async fn a_reload_changes_the_retention() {
+    let gate = home_with_history("audit: {retention: {queries: forever}}").serve(&["--instance", "eu"]).await;
+    gate.reload("audit: {retention: {queries: 2d}}").await;
+    assert!(gate.home.command(&["log", "prune"]).env_remove("POLITEGATE_POLICY").output().unwrap().status.success());
+    assert!(queries(&gate.home).is_empty() && gate.stderr().contains("under 3 years"));
+}
+
 #[test]
 fn an_archive_is_never_overwritten_and_cannot_be_the_log_itself() {
     let [first, second] = [(); 2].map(|()| Home::new(""));

@@ -5,7 +5,7 @@ mod search;
 mod upkeep;
 mod verify;
 
-pub use self::upkeep::ArchiveFlag;
+pub use self::upkeep::{ArchiveFlag, adopt_retention};
 use super::{Exit, Session};
 
 #[derive(clap::Subcommand)]

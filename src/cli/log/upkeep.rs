@@ -23,14 +23,17 @@ pub struct ArchiveFlag {
     pub archive: Option<ArchiveChoice>,
 }
 
+/// The built-in defaults never replace a retention that a policy file has set.
+pub fn adopt_retention(keeper: &Keeper, flags: &Flags, loaded: &Loaded) -> anyhow::Result<()> {
+    loaded.retention.warning().inspect(|warning| tracing::warn!("{warning}"));
+    if flags.policy.is_some() { keeper.set_retention(&loaded.retention) } else { Ok(()) }
+}
+
 impl Session {
     /// Signs, compresses, archives and prunes the log until the session stops.
     pub fn keep_log(&self, archive: &ArchiveFlag, flags: &Flags, loaded: &Loaded) -> anyhow::Result<()> {
         let keeper = self.keeper()?;
-        if flags.policy.is_some() {
-            keeper.set_retention(&loaded.retention)?;
-        }
-        loaded.retention.warning().inspect(|warning| tracing::warn!("{warning}"));
+        adopt_retention(keeper, flags, loaded)?;
         match (&archive.archive, keeper.due_for()?) {
             (Some(choice), _) => keeper.set_archive(choice.clone())?,
             (None, Some(due)) => {
