@@ -51,6 +51,8 @@ pace:                               # docs/pacing.md
   # daily: {page_loads: 200000, share: 1%}
   # hours: {between: "22:00-06:00", zone: Europe/London}
 
+audit:
+  retention: {queries: 3y, payments: 7y, robots: 90d, optouts: 1y, overrides: 90d, pii: 1y, blocks: forever, policy: forever}
 # scope:                            # without it, the whole public web
 #   seeds: ["https://example.org/"]
 #   linked_only: true

@@ -1,5 +1,6 @@
 //! `state.db`: what has to outlive a restart, apart from the audit log.
 
+mod archived;
 mod blocks;
 mod hosting;
 mod pace;
@@ -49,6 +50,7 @@ const MIGRATIONS: &[&str] = &[
     CREATE TABLE linked (url BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
     CREATE TABLE delivered (url BLOB PRIMARY KEY, time INTEGER NOT NULL, harvest TEXT) STRICT, WITHOUT ROWID;
 ",
+    archived::TABLE,
 ];
 
 #[derive(Clone)]
