@@ -69,6 +69,18 @@ pub struct Send<'a> {
     pub method: &'a str,
     pub url: &'a str,
     pub source_ip: IpAddr,
+    pub public_ips: &'a [String],
+    pub via: Option<&'a str>,
+}
+
+/// The connection that a request leaves on.
+#[derive(Clone)]
+pub struct Ends {
+    pub source_ip: IpAddr,
+    /// Unknown where a parent proxy chose it.
+    pub origin_ip: Option<IpAddr>,
+    /// The parent proxy.
+    pub via: Option<Arc<str>>,
 }
 
 /// All that became of one request.
@@ -91,6 +103,8 @@ pub struct Record {
     pub origin_status: Option<u16>,
     pub source_ip: Option<IpAddr>,
     pub origin_ip: Option<IpAddr>,
+    pub public_ips: Arc<[String]>,
+    pub via: Option<Arc<str>>,
     pub user_agent: Option<String>,
     pub client_user_agent: Option<String>,
     pub robots: Consulted,
@@ -149,6 +163,8 @@ impl Record {
             origin_status: None,
             source_ip: None,
             origin_ip: None,
+            public_ips: policy.network.public_ips.clone(),
+            via: None,
             user_agent: None,
             client_user_agent: None,
             robots: Consulted::default(),

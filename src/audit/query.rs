@@ -1,6 +1,5 @@
 //! The guard that owns a request's record, so that there is exactly one however the request ends.
 
-use std::net::IpAddr;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -9,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::events::{Decision, Record, Send};
+use super::events::{Decision, Ends, Record, Send};
 use super::{Audit, Live};
 use crate::policy::{Policy, Reason, Refusal};
 
@@ -43,18 +42,21 @@ impl Query {
     }
 
     /// Logs that the request is about to leave. If this fails, it must not.
-    pub fn send(&mut self, source_ip: IpAddr, origin_ip: IpAddr) -> Result<(), Refusal> {
-        let Record { id, client, method, url, .. } = &self.record;
+    pub fn send(&mut self, ends: &Ends) -> Result<(), Refusal> {
+        let Record { id, client, method, url, public_ips, .. } = &self.record;
         self.audit.write(&Send {
             id: *id,
             attempt: self.sends.load(Relaxed) + 1,
             client: client.as_deref(),
             method,
             url,
-            source_ip,
+            source_ip: ends.source_ip,
+            public_ips,
+            via: ends.via.as_deref(),
         })?;
-        self.record.source_ip = Some(source_ip);
-        self.record.origin_ip = Some(origin_ip);
+        self.record.source_ip = Some(ends.source_ip);
+        self.record.origin_ip = ends.origin_ip;
+        self.record.via.clone_from(&ends.via);
         if self.sends.fetch_add(1, Relaxed) == 0 {
             self.record.wait_ms = millis(self.elapsed());
         }

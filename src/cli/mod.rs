@@ -15,6 +15,7 @@ mod client;
 mod console;
 mod env;
 mod forget;
+mod health;
 mod identity;
 mod policy;
 mod reload;
@@ -55,6 +56,8 @@ enum Command {
     /// Publish who the crawler is
     #[command(subcommand)]
     Identity(identity::IdentityCommand),
+    /// Say whether a running proxy is ready, as a container's health check
+    Health(health::Health),
     /// Write, validate or describe a policy file
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
@@ -109,6 +112,7 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
             Command::Forget(forget) => forget.run(&mut session).await,
             Command::Spend(spend) => spend.run(),
             Command::Identity(identity) => identity.run(),
+            Command::Health(health) => health.run().await,
             Command::Policy(policy) => policy.run(),
             Command::Client(client) => client.run(),
         }

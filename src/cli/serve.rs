@@ -15,7 +15,7 @@ use crate::{admin, launch};
 
 /// Under the 30 s after which orchestrators commonly kill.
 const DRAIN: Duration = Duration::from_secs(25);
-const DEFAULT_ADMIN: &str = "127.0.0.1:3129";
+pub const DEFAULT_ADMIN: &str = "127.0.0.1:3129";
 
 #[derive(clap::Args)]
 pub struct Serve {

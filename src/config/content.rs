@@ -61,7 +61,7 @@ pub struct AccessKeys {
     /// A body that could not be read in full.
     uninspected: Option<Access>,
     /// WebSockets, whose frames escape every rule.
-    websockets: Option<WebSockets>,
+    websockets: Option<Access>,
     /// Whether cookies pass.
     cookies: Option<Cookies>,
     /// Your grounds for not refusing something. Goes into the record of every request.
@@ -77,12 +77,6 @@ enum Access {
     Record,
     /// Do not look.
     Allow,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-enum WebSockets {
-    Refuse,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -152,10 +146,10 @@ impl AccessKeys {
             ("access.challenges", &mut settings.challenges, self.challenges),
             ("access.personal_data", &mut settings.personal_data, self.personal_data),
             ("access.uninspected", &mut settings.uninspected, self.uninspected),
+            ("access.websockets", &mut settings.websockets, self.websockets),
         ] {
             laid.set(key, setting, value.map(Handling::from), looser);
         }
-        laid.set("access.websockets", &mut WebSockets::Refuse, self.websockets, |_, _| false);
         laid.set("access.cookies", &mut settings.cookies, self.cookies, PartialOrd::lt);
         laid
     }

@@ -11,6 +11,7 @@ use crate::text::sha256;
 
 /// Room for a block list of several million hosts.
 const LARGEST_LIST: u64 = 256 << 20;
+const LARGEST_SECRET: u64 = 1 << 20;
 pub const LARGEST_POLICY: u64 = 16 << 20;
 
 /// The files that one policy names. Their digests are part of its hash.
@@ -53,6 +54,12 @@ impl Files {
         let text = read_text(&self.folder.join(path), LARGEST_LIST).map_err(|problem| Mistake::at(key, problem))?;
         self.digests.insert(path.display().to_string(), sha256(text.as_bytes()));
         Ok(text)
+    }
+
+    /// A password's digest could be guessed at, so none is kept.
+    pub fn read_secret(&mut self, key: &str, path: &Path) -> Result<String, Mistake> {
+        self.stamps.add(&self.folder.join(path));
+        read_text(&self.folder.join(path), LARGEST_SECRET).map_err(|problem| Mistake::at(key, problem))
     }
 }
 

@@ -12,6 +12,7 @@ use super::content::{AccessKeys, RegistryKeys, SignalKeys};
 use super::pace::PaceKeys;
 use super::payments::{PaymentKeys, SigningKeys, SitePaymentKeys, SiteSigningKeys};
 use super::values::{Cidr, Email, Note, Place, Prose, Site, Size, Span, Token, Version, WebAddress};
+use super::via::Via;
 use crate::policy::Handling;
 use crate::policy::payment::Broker;
 use crate::policy::robots::Unreachable;
@@ -135,6 +136,8 @@ pub struct SiteKeys {
     pub because: Option<Prose>,
     /// `false` relays traffic unread. It is still blocked, guarded and logged.
     pub intercept: Option<bool>,
+    /// The parent proxy for these hosts, or `direct`.
+    pub via: Option<Via>,
     #[serde(default)]
     pub robots: RobotsKeys,
     #[serde(default)]
@@ -159,7 +162,9 @@ pub struct NetworkKeys {
     pub resolve: BTreeMap<Site, IpAddr>,
     /// PEM files of certificate authorities to trust besides the system's.
     pub extra_roots: Vec<PathBuf>,
-    /// The addresses that sites see, for `identity export`.
+    /// The parent proxy that sites are reached through.
+    pub via: Option<Via>,
+    /// The addresses that sites see, behind NAT or a parent proxy. They go into the records and `identity export`.
     pub public_ips: Vec<Cidr>,
 }
 

@@ -13,12 +13,14 @@ mod sites;
 #[cfg(test)]
 pub mod tests;
 mod values;
+mod via;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
@@ -97,6 +99,7 @@ pub struct Loaded {
 /// All that a policy was made from. The log keeps it, and the policy's hash is the hash of this.
 #[derive(Serialize)]
 pub struct Source {
+    /// Without passwords.
     text: String,
     flags: Flags,
     /// The SHA-256 of each file that the policy names.
@@ -149,15 +152,17 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
     let payments = payments::build(&keys)?;
     let general = sites::general(&keys)?;
     let sites = sites::exceptions(&keys.sites, &from_flag::<Site>("--passthrough", &flags.passthrough)?, &general)?;
+    let mut logged = text.clone();
+    let parents = via::build(&keys, files, &mut logged)?;
     let blocks = blocks::build(std::mem::take(&mut keys.block), name, &text, files)?;
     let registries = keys.registries.build(files)?;
-    let network = network(&keys.network, files)?;
+    let network = Network { parents, ..network(&keys.network, files)? };
     let limits = limits(&keys.limits)?;
 
     // Where the file lies is no part of what it says.
     let flags = Flags { policy: None, ..flags.clone() };
     let hashes = keys.clients.iter().filter_map(|client| client.password_sha256.as_ref());
-    let text = hashes.fold(secrets_in(&text).into_owned(), |text, hash| text.replace(&hash.written, "***"));
+    let text = hashes.fold(secrets_in(&logged).into_owned(), |text, hash| text.replace(&hash.written, "***"));
     let source = Source { text, flags, files: files.digests.clone(), politegate: env!("CARGO_PKG_VERSION") };
     let hash = sha256(&serde_json::to_vec(&source).unwrap_or_default()).into();
     let mut policy = Policy {
@@ -176,6 +181,7 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
         clients: Arc::default(),
         successor: Arc::default(),
     };
+    via::check_pace(&keys.sites, &policy)?;
     policy.clients = clients::build(&keys, &policy)?;
     Ok(Loaded {
         policy: policy.into(),
@@ -200,6 +206,9 @@ fn purposes(key: &str, listed: Option<&[Purpose]>) -> Result<Option<Purposes>, M
 fn network(keys: &NetworkKeys, files: &mut Files) -> Result<Network, Mistake> {
     let mut network =
         Network { allow_private: keys.allow_private.iter().map(|cidr| cidr.0).collect(), ..Network::default() };
+    let is_single = |net: &IpNet| net.prefix_len() == net.max_prefix_len();
+    let spelled = |Cidr(net): &Cidr| if is_single(net) { net.addr().to_string() } else { net.to_string() };
+    network.public_ips = keys.public_ips.iter().map(spelled).collect();
     for (Site(host), ip) in &keys.resolve {
         network.resolve.insert(host, *ip);
     }

@@ -206,3 +206,30 @@ fn the_text_that_is_logged_has_no_secret() {
     let source = load_files(&[("policy.yaml", yaml.as_bytes())]).unwrap().source;
     assert_eq!(source.text, "registries: {do-not-train: {url: 'https://***@a.test/?apikey=***&v=2'}}");
 }
+
+#[test]
+fn a_mistake_in_via_gives_the_fix_and_never_the_password() {
+    for (yaml, expected) in [
+        ("network:\n  via: me:s3cret@a.test:3128", "line 2: network.via: write the parent proxy as http://HOST:PORT"),
+        ("network: {via: 'socks5://me:s3cret@a.test'}", "network.via: write the parent proxy as"),
+        ("network: {via: 'http://me:s3cret@a.test/path'}", "network.via: write the parent proxy as"),
+        ("network: {via: 'http://me:s3cret'}", "network.via: write the parent proxy as"),
+        ("network: 'http://me:s3cret@a.test'", "http://***@a.test"),
+        ("network: {via: \"http://me:s3cret\\x21@a.test\"}", "percent-encode it"),
+        ("network: {via: {url: 'http://me@a.test', password: s3cret}}", "unknown key `password`; did you mean"),
+        ("network: {via: {url: 'http://me@a.test', password_env: s3cret}}", "via.password_env: that variable does not"),
+        ("network: {via: {url: 'http://me@a.test', password_file: none}}", "via.password_file: cannot read none"),
+        ("network: {via: {url: 'http://a.test', password_env: X}}", "a password needs its user"),
+        ("network: {via: {url: 'http://me:s3cret@a.test', password_env: X}}", "give the password once"),
+        (
+            "sites: [{match: [localhost], via: 'http://a.test'}]",
+            "sites[0].via: this machine is always reached directly",
+        ),
+        ("sites: [{match: [b.test], via: {url: 'http://a.test', dns: parent}}]", "sites[0].via.dns: this loosens"),
+        ("pace: {by: address}\nnetwork: {via: {url: 'http://a.test', dns: parent}}", "line 1: pace.by: with `dns"),
+        ("access: {websockets: allow}", "access.websockets: this loosens a rule"),
+    ] {
+        let mistake = load_files(&[("policy.yaml", yaml.as_bytes())]).err().unwrap();
+        assert!(mistake.contains(expected) && !mistake.contains("s3cret"), "{yaml} gave {mistake}");
+    }
+}

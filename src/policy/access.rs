@@ -22,6 +22,7 @@ pub struct Settings {
     pub challenges: Handling,
     pub personal_data: Handling,
     pub uninspected: Handling,
+    pub websockets: Handling,
     pub cookies: Cookies,
 }
 
@@ -43,6 +44,7 @@ impl Default for Settings {
             challenges: Handling::Enforce,
             personal_data: Handling::Ignore,
             uninspected: Handling::Record,
+            websockets: Handling::Enforce,
             cookies: Cookies::Pass,
         }
     }

@@ -1,10 +1,12 @@
 //! Which addresses may be dialled. A page must not be able to steer a scraper into the operator's network.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use rustls::pki_types::CertificateDer;
 
+use super::parent::Parents;
 use super::{HostMap, Reason, Refusal};
 use crate::target::Host;
 
@@ -13,6 +15,9 @@ pub struct Network {
     pub allow_private: Vec<IpNet>,
     pub resolve: HostMap<IpAddr>,
     pub extra_roots: Vec<CertificateDer<'static>>,
+    pub parents: Parents,
+    /// Addresses and ranges, as the records spell them.
+    pub public_ips: Arc<[String]>,
 }
 
 impl Network {

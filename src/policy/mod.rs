@@ -13,10 +13,12 @@ pub mod inspect;
 pub mod mark;
 pub mod optout;
 pub mod pace;
+pub mod parent;
 pub mod payment;
 mod refusal;
 pub mod request;
 pub mod robots;
+pub mod websocket;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};

@@ -55,6 +55,7 @@ pub enum Reason {
     Connect,
     Tls,
     BadResponse,
+    Loop,
     Timeout,
     RobotsUnreachable,
     SignalUnavailable,
@@ -110,7 +111,7 @@ impl Reason {
             Self::ProxyAuth => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
             Self::Pace | Self::DailyLimit | Self::OutsideHours | Self::ClientRate => StatusCode::TOO_MANY_REQUESTS,
             Self::OptOut => StatusCode::UNAVAILABLE_FOR_LEGAL_REASONS,
-            Self::Dns | Self::Connect | Self::Tls | Self::BadResponse => StatusCode::BAD_GATEWAY,
+            Self::Dns | Self::Connect | Self::Tls | Self::BadResponse | Self::Loop => StatusCode::BAD_GATEWAY,
             Self::Timeout => StatusCode::GATEWAY_TIMEOUT,
             Self::RobotsUnreachable
             | Self::SignalUnavailable

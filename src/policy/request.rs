@@ -1,10 +1,10 @@
 //! What can be decided from a request's head alone.
 
 use http::request::Parts;
-use http::uri::Authority;
-use http::{Method, header};
+use http::uri::{Authority, Scheme};
+use http::{Method, Uri, header};
 
-use super::{Reason, Refusal, headers};
+use super::{Reason, Refusal, websocket};
 use crate::target::{Origin, Target, TargetError, masked};
 
 pub const LARGEST_HEAD: usize = 64 * 1024;
@@ -26,7 +26,7 @@ pub fn target(head: &Parts, tunnel: Option<&Origin>) -> Result<Target, Refusal> 
             let hint = "this is a proxy: set it as the client's HTTP_PROXY, and ask it for absolute URLs";
             return Err(Refusal::new(Reason::BadRequest, hint));
         }
-        return Ok(Target::from_uri(&head.uri)?);
+        return Ok(Target::from_uri(as_http(head).as_ref().unwrap_or(&head.uri))?);
     };
     for authority in head.uri.authority().into_iter().chain(host.iter().flatten()) {
         let named = Origin::new(tunnel.tls, authority)?;
@@ -36,6 +36,18 @@ pub fn target(head: &Parts, tunnel: Option<&Origin>) -> Result<Target, Refusal> 
         }
     }
     Ok(Target::new(tunnel.clone(), head.uri.path_and_query())?)
+}
+
+/// Some clients ask a proxy for a WebSocket by its `ws://` URL.
+fn as_http(head: &Parts) -> Option<Uri> {
+    let scheme = match head.uri.scheme_str()? {
+        "ws" => Scheme::HTTP,
+        "wss" => Scheme::HTTPS,
+        _ => return None,
+    };
+    let mut parts = head.uri.clone().into_parts();
+    parts.scheme = Some(scheme);
+    Uri::from_parts(parts).ok().filter(|_| websocket::is_named(&head.headers))
 }
 
 /// The URL for the record of a request whose target could not be made out.
@@ -55,10 +67,6 @@ pub fn supported(head: &Parts) -> Result<(), Refusal> {
     let why = match head.method {
         Method::CONNECT => "a tunnel inside a tunnel would escape every rule",
         Method::TRACE => "TRACE would echo our identity headers to the scraper",
-        _ if headers::list(&head.headers, header::UPGRADE).any(|to| to.eq_ignore_ascii_case("websocket")) => {
-            let refusal = Refusal::new(Reason::Unsupported, "WebSocket frames would escape every rule");
-            return Err(refusal.setting("access.websockets"));
-        }
         _ => return Ok(()),
     };
     Err(Refusal::new(Reason::Unsupported, why))

@@ -14,21 +14,21 @@ use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::Service;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::activity::{Activity, Ongoing, Watched};
 use super::relay::Relay;
+use super::splice::Socket;
 use super::wire::Wire;
 use super::{Client, Proxy, respond};
 use crate::policy::request::{LARGEST_HEAD, head_too_large};
 use crate::policy::{Reason, Refusal};
 use crate::target::{Origin, masked};
+use crate::upstream::Io;
 
 /// Closing with input unread resets the connection, which can destroy a refusal on its way.
 const LINGER: Duration = Duration::from_secs(1);
-
-pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
 
 pub type Answer = Box<dyn Fn(Request<Incoming>) -> BoxFuture<'static, Response<Relay>> + Send>;
 
@@ -42,7 +42,7 @@ pub(super) struct Connection {
 
 impl Connection {
     /// Serves HTTP/1 until the connection ends or is taken over by a CONNECT. Gives back the stream and
-    /// what was read ahead on it, unless it has failed.
+    /// what was read ahead on it, unless it has failed or has been a WebSocket.
     pub async fn serve_http1<T: Io>(
         &self,
         io: T,
@@ -66,8 +66,13 @@ impl Connection {
             };
         let parts = connection.into_parts();
         let mut wire = parts.io.into_inner();
+        let socket = parts.service.socket.lock().take();
         match served {
-            Ok(()) => return Some((wire.io, [parts.read_buf, wire.ahead].concat().into())),
+            Ok(()) => {
+                let ahead = [parts.read_buf, wire.ahead].concat();
+                let Some(socket) = socket else { return Some((wire.io, ahead.into())) };
+                Box::pin(self.carry(*socket, wire.io, &ahead)).await;
+            }
             Err(error) if error.is_parse() => {
                 let refusal = if error.is_parse_too_large() {
                     head_too_large()
@@ -108,7 +113,7 @@ impl Connection {
     }
 
     fn service(&self, answer: Answer) -> Answerer {
-        Answerer { answer, activity: self.activity.clone() }
+        Answerer { answer, activity: self.activity.clone(), socket: Arc::default() }
     }
 }
 
@@ -116,6 +121,8 @@ impl Connection {
 struct Answerer {
     answer: Answer,
     activity: Arc<Activity>,
+    /// What the connection is to carry after a 101.
+    socket: Arc<Mutex<Option<Box<Socket>>>>,
 }
 
 impl Service<Request<Incoming>> for Answerer {
@@ -124,8 +131,12 @@ impl Service<Request<Incoming>> for Answerer {
     type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let ongoing = Ongoing::begin(&self.activity);
-        (self.answer)(request).map(|response| Ok(response.map(|body| ongoing.watch(body)))).boxed()
+        let (ongoing, socket) = (Ongoing::begin(&self.activity), self.socket.clone());
+        let answered = move |mut response: Response<Relay>| {
+            *socket.lock() = response.body_mut().take_socket();
+            Ok(response.map(|body| ongoing.watch(body)))
+        };
+        (self.answer)(request).map(answered).boxed()
     }
 }
 

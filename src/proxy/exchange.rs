@@ -1,7 +1,7 @@
 //! The life of one request, from top to bottom. Each phase passes it on or ends it with a [`Refusal`].
 
 use http::request::Parts;
-use http::{Method, Request, Response, header};
+use http::{Method, Request, Response, StatusCode, header};
 use http_body::Body;
 use hyper::body::Incoming;
 
@@ -12,7 +12,7 @@ use super::{Client, Proxy, respond};
 use crate::audit::Query;
 use crate::policy::pace::{Claim, Kind, Ticket};
 use crate::policy::robots::{self, Standing};
-use crate::policy::{Reason, Refusal, access, headers, request};
+use crate::policy::{Reason, Refusal, access, headers, request, websocket};
 use crate::site::{ROBOTS_PATH, Robots};
 use crate::target::{Host, Origin, Target};
 use crate::text::excerpt;
@@ -47,7 +47,14 @@ impl Proxy {
             Ok(target) => target,
             Err(refusal) => return respond::refuse(&refusal, query, form),
         };
+        let _trail = match self.upstream.dialler.loops.enter(target.host(), &head.headers) {
+            Ok(trail) => trail,
+            Err(refusal) => return respond::refuse(&refusal, query, form),
+        };
         match self.exchange_under_latest(client, &target, &head, Upload::new(body), &mut query).await {
+            Ok(Answer::Origin(response)) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+                respond::switch(*response, client, target, query)
+            }
             Ok(Answer::Origin(response)) => respond::relay(*response, query),
             Ok(Answer::Emptied(emptied)) => respond::emptied(emptied.0, &emptied.1, query),
             Ok(Answer::StoredRobots(robots)) => respond::stored(robots.file(), query, form),
@@ -103,6 +110,7 @@ impl Proxy {
         let ticket = if allowance.is_some() { Ticket { kind: Kind::Subresource, team: 0, ..ticket } } else { ticket };
         request::supported(&head)?;
         self.screen(case, query)?;
+        let opens_socket = websocket::admit(&head, !body.is_end_stream(), rules, &mut query.findings)?;
         if rules.intercept {
             self.screen_credentials(case, &head, &body, query).await?;
         }
@@ -119,6 +127,9 @@ impl Proxy {
         }
 
         headers::forward_request(&mut head.headers, target.origin(), head.version);
+        if opens_socket {
+            websocket::name(&mut head.headers);
+        }
         access::move_userinfo(&mut head);
         if rules.intercept {
             headers::narrow_codings(&mut head.headers);
@@ -148,7 +159,7 @@ impl Proxy {
                 self.note_withheld(target, refusal, query).await;
             }
             match verdict {
-                Err(refusal) if answer.status.is_success() || refusal.reason == Reason::Challenge => {
+                Err(refusal) if answer.status.as_u16() < 300 || refusal.reason == Reason::Challenge => {
                     return Err(refusal);
                 }
                 Err(refusal) => return Ok(Answer::Emptied((answer, refusal).into())),

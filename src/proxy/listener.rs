@@ -117,11 +117,12 @@ impl Door {
             head.uri.authority().filter(|authority| head.uri.scheme().is_none() && authority.as_str().contains(':'));
         let authority = authority.ok_or_else(|| Refusal::new(Reason::BadRequest, "CONNECT needs a host and a port"))?;
         let origin = Origin::new(true, authority)?;
+        let trail = self.proxy.upstream.dialler.loops.enter(&origin.host, &head.headers)?;
         let unread = match caller.policy.rules_for(&origin.host).intercept {
             true => None,
             false => Some(self.proxy.clear_passthrough(&caller.policy, &origin).await?),
         };
-        Ok(Tunnel { origin, unread })
+        Ok(Tunnel { origin, unread, trail })
     }
 }
 

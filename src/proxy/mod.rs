@@ -16,6 +16,7 @@ mod relay;
 mod respond;
 mod review;
 mod room;
+mod splice;
 mod subresources;
 mod tunnel;
 mod wire;

@@ -9,6 +9,7 @@ use http_body::{Body, Frame, SizeHint};
 use tokio::time::{Sleep, sleep};
 
 use super::held::Held;
+use super::splice::Socket;
 use crate::audit::Query;
 use crate::policy::{Refusal, headers};
 
@@ -16,7 +17,7 @@ use crate::policy::{Refusal, headers};
 const LAST_WORDS: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub struct Relay(State);
+pub struct Relay(State, Option<Box<Socket>>);
 
 #[derive(Default)]
 enum State {
@@ -31,12 +32,21 @@ enum State {
 
 impl Relay {
     pub fn whole(body: Bytes) -> Self {
-        Self(if body.is_empty() { State::Ended } else { State::Whole(body) })
+        Self(if body.is_empty() { State::Ended } else { State::Whole(body) }, None)
     }
 
     pub fn streamed(download: Held, mut query: Query) -> Self {
         (query.bytes, query.complete) = (0, download.is_end_stream());
-        Self(if query.complete { State::Ended } else { State::Streaming(Box::new((download, query))) })
+        Self(if query.complete { State::Ended } else { State::Streaming(Box::new((download, query))) }, None)
+    }
+
+    /// No body, but a WebSocket after the head.
+    pub fn switching(socket: Socket) -> Self {
+        Self(State::Ended, Some(socket.into()))
+    }
+
+    pub fn take_socket(&mut self) -> Option<Box<Socket>> {
+        self.1.take()
     }
 }
 

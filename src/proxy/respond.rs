@@ -7,12 +7,15 @@ use http::{HeaderValue, Method, Response, StatusCode};
 use hyper::ext::ReasonPhrase;
 use uuid::Uuid;
 
+use super::Client;
 use super::held::Held;
 use super::relay::Relay;
+use super::splice::Socket;
 use crate::audit::Query;
 use crate::policy::headers::{self, PROXY_STATUS};
-use crate::policy::{Reason, Refusal};
+use crate::policy::{Reason, Refusal, websocket};
 use crate::site::SiteFile;
+use crate::target::Target;
 use crate::text::printable;
 
 const ID: HeaderName = HeaderName::from_static("politegate-id");
@@ -42,6 +45,15 @@ pub fn relay(response: Response<Held>, mut query: Query) -> Response<Relay> {
     head.headers.insert(ID, id_value(query.id));
     query.status = Some(head.status.as_u16());
     Response::from_parts(head, Relay::streamed(download, query))
+}
+
+/// The origin's 101, after which the connection is a WebSocket.
+pub fn switch(mut response: Response<Held>, client: &Client, target: Target, mut query: Query) -> Response<Relay> {
+    websocket::name(response.headers_mut());
+    response.headers_mut().insert(ID, id_value(query.id));
+    query.status = Some(response.status().as_u16());
+    let socket = Socket { origin: hyper::upgrade::on(&mut response), client: client.clone(), target, query };
+    response.map(|_| Relay::switching(socket))
 }
 
 /// The head of a redirect or an error whose body is withheld.
@@ -158,6 +170,7 @@ fn proxy_status(refusal: &Refusal) -> String {
         Reason::Connect => "connection_refused",
         Reason::Tls => "tls_protocol_error",
         Reason::BadResponse => "http_protocol_error",
+        Reason::Loop => "proxy_loop_detected",
         Reason::Timeout => "http_response_timeout",
         Reason::AuditUnavailable | Reason::StoreUnavailable => "proxy_internal_error",
         Reason::Overloaded => "connection_limit_reached",

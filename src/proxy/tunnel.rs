@@ -1,7 +1,6 @@
 //! What follows a CONNECT: TLS, which is intercepted, or plain HTTP. Anything else would be a way round every rule.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,17 +11,19 @@ use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::connection::{Answer, Connection, Io, close};
+use super::connection::{Answer, Connection, close};
 use super::wire::Wire;
 use crate::ca::Authority;
 use crate::policy::{Reason, Refusal};
 use crate::target::{Host, Origin};
 use crate::text::{causes, excerpt};
+use crate::upstream::{Io, Route, Trail};
 
 pub struct Tunnel {
     pub origin: Origin,
-    /// For a host that is not intercepted: its vetted addresses.
-    pub unread: Option<Vec<SocketAddr>>,
+    /// For a host that is not intercepted: the way there.
+    pub unread: Option<Route>,
+    pub trail: Option<Trail>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -34,14 +35,14 @@ enum Protocol {
 
 impl Connection {
     pub async fn enter(&self, tunnel: Tunnel, mut stream: TcpStream, ahead: Bytes, authority: &Authority) {
-        let Tunnel { mut origin, unread } = tunnel;
+        let Tunnel { mut origin, unread, trail: _trail } = tunnel;
         let mut ahead = Vec::from(ahead);
         // Browsers open tunnels in advance, and close them unused. That is not worth a record.
         let Some(Ok(protocol)) = self.proxy.stopping.run_until_cancelled(sniff(&mut stream, &mut ahead)).await else {
             return;
         };
         match (protocol, unread) {
-            (Protocol::Tls, Some(addresses)) => Box::pin(self.pass_through(&origin, &addresses, stream, ahead)).await,
+            (Protocol::Tls, Some(route)) => Box::pin(self.pass_through(&origin, &route, stream, ahead)).await,
             (Protocol::Tls, None) => {
                 let wire = Wire::new(stream, ahead.into(), &Arc::default());
                 match self.proxy.stopping.run_until_cancelled(Box::pin(intercept(wire, &origin, authority))).await {

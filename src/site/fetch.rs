@@ -61,7 +61,7 @@ impl Services {
         let mut query = Query::begin(&self.audit, policy, method, ask.url.masked());
         self.exchange(policy, ask, &mut query).await.map_err(|refusal| {
             query.refused(&refusal);
-            Unanswered { refusal, reached: query.origin_ip.is_some() }
+            Unanswered { refusal, reached: query.source_ip.is_some() }
         })
     }
 

@@ -63,6 +63,12 @@ impl Host {
         self.and_parents().any(|name| name == parent.as_str())
     }
 
+    /// Whether the name could be a public site's, unlike `intranet`, `db.internal` or `nas.home.arpa`.
+    pub fn is_in_public_dns(&self) -> bool {
+        let is_listed = psl::suffix(self.text.as_bytes()).is_some_and(|suffix| suffix.is_known());
+        is_listed && self.text.contains('.') && !self.text.ends_with(".arpa")
+    }
+
     /// Whether unrelated owners register names under this one, as under `co.uk` or `github.io`.
     pub fn is_public_suffix(&self) -> bool {
         let listed = |suffix: psl::Suffix| suffix.is_known() && suffix.as_bytes() == self.text.as_bytes();

@@ -1,20 +1,27 @@
-//! The one connector. Every connection to the outside is resolved once, vetted, and dialled here.
+//! The one connector. Every connection to the outside is dialled here, along a [`Route`] that the guard has passed.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::HeaderMap;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
-use tokio::io::BufReader;
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use super::link::{Link, Path};
+use super::loops::Loops;
+use super::route::Route;
+use super::{Errand, bad_response, parent};
+use crate::audit::events::Ends;
 use crate::policy::address::Network;
+use crate::policy::parent::Parent;
 use crate::policy::{Policy, Reason, Refusal};
 use crate::target::Origin;
 use crate::text::{causes, span};
@@ -25,32 +32,45 @@ const READ_BUFFER: usize = 32 * 1024;
 /// However many addresses share the time to connect, each gets this long.
 const SHORTEST_TRY: Duration = Duration::from_secs(2);
 
+pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
+
+pub type Stream = Box<dyn Io>;
+
 pub struct Dialler {
-    tls: Mutex<TlsConnector>,
+    tls: Mutex<Connectors>,
     /// The proxy's own listeners.
-    own: Vec<SocketAddr>,
+    pub(super) own: Vec<SocketAddr>,
+    pub loops: Arc<Loops>,
 }
 
-/// Who came up with a URL. Only the scraper may name the local machine without the policy's leave.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum NamedBy {
-    Scraper,
-    Site,
+struct Connectors {
+    any: TlsConnector,
+    /// For a parent proxy and for a WebSocket, where HTTP/2 is not offered.
+    http1: TlsConnector,
+}
+
+/// One try at reaching an origin, all within `limits.connect`.
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    policy: &'a Policy,
+    origin: &'a Origin,
+    deadline: Instant,
 }
 
 impl Dialler {
     /// The first of `own` is where scrapers connect.
     pub fn new(network: &Network, own: Vec<SocketAddr>) -> Result<Self, rustls::Error> {
-        Ok(Self { tls: Self::connector(network)?.into(), own })
+        Ok(Self { tls: Self::connectors(network)?.into(), own, loops: Loops::new() })
     }
 
     /// Takes the roots of another policy.
     pub fn trust(&self, network: &Network) -> Result<(), rustls::Error> {
-        *self.tls.lock() = Self::connector(network)?;
+        *self.tls.lock() = Self::connectors(network)?;
         Ok(())
     }
 
-    fn connector(network: &Network) -> Result<TlsConnector, rustls::Error> {
+    fn connectors(network: &Network) -> Result<Connectors, rustls::Error> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         roots.add_parsable_certificates(network.extra_roots.iter().cloned());
@@ -58,116 +78,113 @@ impl Dialler {
             tracing::warn!("this system has no CA certificates, so no HTTPS site can be verified");
         }
         let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let mut tls =
-            builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
-        tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Arc::new(tls).into())
-    }
-
-    /// Refuses at once what the guard would refuse anyway, where no look-up is needed to tell.
-    pub fn vet_unresolved(&self, policy: &Policy, origin: &Origin, named_by: NamedBy) -> Result<(), Refusal> {
-        match policy.network.known_addresses(&origin.host) {
-            Some(ips) => self.vet(policy, origin, named_by, ips).map(drop),
-            None => Ok(()),
-        }
-    }
-
-    /// The addresses of `origin` that may be dialled: at least one.
-    pub async fn resolve(
-        &self,
-        policy: &Policy,
-        origin: &Origin,
-        named_by: NamedBy,
-        deadline: Instant,
-    ) -> Result<Vec<SocketAddr>, Refusal> {
-        let host = &origin.host;
-        let ips = match policy.network.known_addresses(host) {
-            Some(ips) => ips,
-            None => match timeout_at(deadline, tokio::net::lookup_host((host.as_str(), origin.port))).await {
-                Ok(Ok(found)) => found.map(|address| address.ip()).collect(),
-                Ok(Err(error)) => return Err(Refusal::new(Reason::Dns, format!("{host} was not found: {error}"))),
-                Err(_) => {
-                    return Err(
-                        Refusal::new(Reason::Dns, format!("looking up {host} took too long")).setting("limits.connect")
-                    );
-                }
-            },
+        let config = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
+        let offering = |protocols: &[&str]| {
+            let mut config = config.clone();
+            config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+            TlsConnector::from(Arc::new(config))
         };
-        self.vet(policy, origin, named_by, ips)
+        Ok(Connectors { any: offering(&["h2", "http/1.1"]), http1: offering(&["http/1.1"]) })
     }
 
-    fn vet(
+    fn connector(&self, http1_only: bool) -> TlsConnector {
+        let tls = self.tls.lock();
+        if http1_only { tls.http1.clone() } else { tls.any.clone() }
+    }
+
+    /// A new HTTP connection. One that is to `upgrade` speaks HTTP/1.1, and to the origin itself.
+    pub(super) async fn link(&self, errand: &Errand<'_>, upgrade: bool) -> Result<Link, Refusal> {
+        let call = Call::begin(errand.policy, errand.target.origin());
+        let Call { policy, origin, deadline } = call;
+        let route = self.route(policy, origin, errand.named_by, deadline).await?;
+        // Parents commonly allow no tunnel to port 80. But without one, a name cannot be sent to another address.
+        let (path, (stream, ends)) = match &route {
+            Route::Direct(_) => (Path::Direct, self.pipe(call, &route).await?),
+            Route::Via { parent, pinned }
+                if !origin.tls && !upgrade && pinned.map(|at| at.ip()) == origin.host.ip() =>
+            {
+                (Path::Forwarded(parent.clone(), self.loops.clone()), self.reach(call, parent, *pinned).await?)
+            }
+            Route::Via { parent, .. } => (Path::Tunnelled(parent.clone()), self.pipe(call, &route).await?),
+        };
+        let link = if origin.tls {
+            let stream = call.secure(self.connector(upgrade), stream).await?;
+            let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            Link::over(stream, http2, ends, path).await
+        } else {
+            Link::over(stream, false, ends, path).await
+        };
+        link.map_err(|error| bad_response(origin, &error))
+    }
+
+    /// A connection that carries bytes to `origin` as they are.
+    pub async fn connect(&self, policy: &Policy, origin: &Origin, route: &Route) -> Result<(Stream, Ends), Refusal> {
+        let since = Instant::now();
+        let connected = self.pipe(Call::begin(policy, origin), route).await;
+        self.loops.check(&origin.host, since).and(connected)
+    }
+
+    async fn pipe(&self, call: Call<'_>, route: &Route) -> Result<(Stream, Ends), Refusal> {
+        let (parent, pinned) = match route {
+            Route::Direct(addresses) => return call.dial(addresses).await,
+            Route::Via { parent, pinned } => (parent, *pinned),
+        };
+        let (stream, ends) = self.reach(call, parent, pinned).await?;
+        let mut headers = HeaderMap::new();
+        call.policy.identity.apply(&mut headers);
+        parent::introduce(parent, &self.loops, &call.origin.host, &mut headers);
+        let tunnel = timeout_at(call.deadline, parent::tunnel(stream, parent, call.origin, pinned, headers)).await;
+        Ok((tunnel.map_err(|_| blame(parent, call.too_slow()))??, ends))
+    }
+
+    /// A connection to the parent itself.
+    async fn reach(
         &self,
-        policy: &Policy,
-        origin: &Origin,
-        named_by: NamedBy,
-        ips: Vec<IpAddr>,
-    ) -> Result<Vec<SocketAddr>, Refusal> {
-        let trial = named_by == NamedBy::Scraper && self.own.first().is_none_or(|listener| listener.ip().is_loopback());
-        let (mut passed, mut objection) = (Vec::new(), None);
-        for address in ips.into_iter().map(|ip| SocketAddr::new(ip.to_canonical(), origin.port)) {
-            if self.is_own(address) {
-                return Err(Refusal::new(Reason::PrivateAddress, format!("{address} is the proxy itself")));
+        call: Call<'_>,
+        parent: &Parent,
+        pinned: Option<SocketAddr>,
+    ) -> Result<(Stream, Ends), Refusal> {
+        let call = Call { origin: &parent.origin, ..call };
+        let reached = async {
+            let addresses = self.locate(&call.policy.network, call.origin, call.deadline).await?;
+            let (mut stream, ends) = call.dial(&addresses).await?;
+            if call.origin.tls {
+                stream = Box::new(call.secure(self.connector(true), stream).await?);
             }
-            match policy.network.vet(&origin.host, address.ip(), trial) {
-                Ok(()) => passed.push(address),
-                Err(refusal) => objection = objection.or(Some(refusal)),
-            }
-        }
-        if passed.is_empty() {
-            return Err(
-                objection.unwrap_or_else(|| Refusal::new(Reason::Dns, format!("{} has no address", origin.host)))
-            );
-        }
-        Ok(passed)
+            let (origin_ip, via) = (pinned.map(|address| address.ip()), Some(call.origin.to_string().into()));
+            Ok((stream, Ends { origin_ip, via, ..ends }))
+        };
+        reached.await.map_err(|refusal| blame(parent, refusal))
+    }
+}
+
+impl<'a> Call<'a> {
+    fn begin(policy: &'a Policy, origin: &'a Origin) -> Self {
+        Self { policy, origin, deadline: Instant::now() + policy.limits.connect }
     }
 
-    fn is_own(&self, address: SocketAddr) -> bool {
-        // An address that can be bound is one of this machine's. Nothing is sent.
-        let is_local = || UdpSocket::bind((address.ip(), 0)).is_ok();
-        let reaches =
-            |own: IpAddr| own == address.ip() || address.ip().is_unspecified() || (own.is_unspecified() && is_local());
-        self.own.iter().any(|own| own.port() == address.port() && reaches(own.ip()))
-    }
-
-    /// Tries each of the vetted `addresses` in turn.
-    pub async fn connect(
-        policy: &Policy,
-        origin: &Origin,
-        addresses: &[SocketAddr],
-        deadline: Instant,
-    ) -> Result<TcpStream, Refusal> {
-        let mut failure = too_slow(policy, origin);
+    /// Tries each of the `addresses` in turn.
+    async fn dial(self, addresses: &[SocketAddr]) -> Result<(Stream, Ends), Refusal> {
+        let mut failure = self.too_slow();
         for (address, left) in addresses.iter().zip((1..=addresses.len() as u32).rev()) {
-            let share = (deadline.duration_since(Instant::now()) / left).max(SHORTEST_TRY);
-            match timeout_at(deadline.min(Instant::now() + share), TcpStream::connect(address)).await {
-                Ok(Ok(stream)) => {
-                    return stream.set_nodelay(true).map(|()| stream).map_err(|error| unreachable(origin, &error));
+            let share = (self.deadline.duration_since(Instant::now()) / left).max(SHORTEST_TRY);
+            match timeout_at(self.deadline.min(Instant::now() + share), dial(*address)).await {
+                Ok(Ok(connected)) => return Ok(connected),
+                Ok(Err(error)) => {
+                    failure = Refusal::new(Reason::Connect, format!("no connection to {}: {error}", self.origin));
                 }
-                Ok(Err(error)) => failure = unreachable(origin, &error),
-                Err(_) => failure = too_slow(policy, origin),
+                Err(_) => failure = self.too_slow(),
             }
         }
         Err(failure)
     }
 
-    /// Our address and the origin's, for the log.
-    pub fn ends(origin: &Origin, stream: &TcpStream) -> Result<(IpAddr, IpAddr), Refusal> {
-        let ends = stream.local_addr().and_then(|local| Ok((local.ip(), stream.peer_addr()?.ip())));
-        ends.map_err(|error| unreachable(origin, &error))
-    }
-
-    pub async fn secure(
-        &self,
-        policy: &Policy,
-        origin: &Origin,
-        stream: TcpStream,
-        deadline: Instant,
-    ) -> Result<TlsStream<BufReader<TcpStream>>, Refusal> {
+    async fn secure(self, tls: TlsConnector, stream: Stream) -> Result<TlsStream<BufReader<Stream>>, Refusal> {
+        let origin = self.origin;
         let failed = |cause: String| Refusal::new(Reason::Tls, format!("TLS with {origin} failed: {cause}"));
         let name = ServerName::try_from(origin.host.bare().to_owned()).map_err(|error| failed(error.to_string()))?;
-        let handshake = self.tls.lock().connect(name, BufReader::with_capacity(READ_BUFFER, stream));
-        timeout_at(deadline, handshake).await.map_err(|_| too_slow(policy, origin))?.map_err(|error| {
+        let handshake = tls.connect(name, BufReader::with_capacity(READ_BUFFER, stream));
+        timeout_at(self.deadline, handshake).await.map_err(|_| self.too_slow())?.map_err(|error| {
             match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
                     let cause = "its certificate is from an unknown issuer, or it left out an intermediate certificate";
@@ -180,13 +197,22 @@ impl Dialler {
             }
         })
     }
+
+    fn too_slow(self) -> Refusal {
+        let evidence = format!("no connection to {} within {}", self.origin, span(self.policy.limits.connect));
+        Refusal::new(Reason::Timeout, evidence).setting("limits.connect")
+    }
 }
 
-fn unreachable(origin: &Origin, error: &io::Error) -> Refusal {
-    Refusal::new(Reason::Connect, format!("no connection to {origin}: {error}"))
+async fn dial(address: SocketAddr) -> io::Result<(Stream, Ends)> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    let ends = Ends { source_ip: stream.local_addr()?.ip(), origin_ip: Some(address.ip()), via: None };
+    Ok((Box::new(stream), ends))
 }
 
-fn too_slow(policy: &Policy, origin: &Origin) -> Refusal {
-    let evidence = format!("no connection to {origin} within {}", span(policy.limits.connect));
-    Refusal::new(Reason::Timeout, evidence).setting("limits.connect")
+/// Makes plain that it was not the site that failed.
+fn blame(parent: &Parent, refusal: Refusal) -> Refusal {
+    let evidence = format!("the parent proxy {} failed: {}", parent.origin, refusal.evidence);
+    Refusal { evidence, setting: refusal.setting.or(Some(parent.setting)), ..refusal }
 }

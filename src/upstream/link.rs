@@ -1,7 +1,6 @@
 //! One HTTP connection to an origin, of either version.
 
 use std::io::{self, IoSlice};
-use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -15,18 +14,31 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::Notify;
 
-use super::Upload;
+use super::loops::Loops;
+use super::{Upload, parent};
+use crate::audit::events::Ends;
+use crate::policy::Refusal;
+use crate::policy::parent::Parent;
 use crate::policy::request::LARGEST_HEAD;
-use crate::target::Target;
+use crate::target::{Origin, Target};
 
 const MOST_RESPONSE_HEADERS: usize = 500;
 
 pub struct Link {
     sender: Sender,
-    pub source_ip: IpAddr,
-    pub origin_ip: IpAddr,
+    pub ends: Ends,
+    path: Path,
     /// Fires whenever something has been written to the socket.
     pub written: Arc<Notify>,
+}
+
+/// What lies between us and the origin.
+#[derive(Clone)]
+pub enum Path {
+    Direct,
+    Tunnelled(Arc<Parent>),
+    /// The parent reads each request, and makes its own to the origin.
+    Forwarded(Arc<Parent>, Arc<Loops>),
 }
 
 enum Sender {
@@ -35,7 +47,7 @@ enum Sender {
 }
 
 impl Link {
-    pub async fn over<T>(io: T, http2: bool, source_ip: IpAddr, origin_ip: IpAddr) -> hyper::Result<Self>
+    pub async fn over<T>(io: T, http2: bool, ends: Ends, path: Path) -> hyper::Result<Self>
     where
         T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
@@ -58,16 +70,24 @@ impl Link {
                 .max_header_size(LARGEST_HEAD)
                 .handshake(io)
                 .await?;
-            tokio::spawn(connection);
+            tokio::spawn(connection.with_upgrades());
             Sender::Http1(sender)
         };
-        Ok(Self { sender, source_ip, origin_ip, written })
+        Ok(Self { sender, ends, path, written })
     }
 
     /// Another handle on the connection, if it can carry several requests at once.
     pub fn share(&self) -> Option<Self> {
         let Sender::Http2(sender) = &self.sender else { return None };
-        Some(Self { sender: Sender::Http2(sender.clone()), written: self.written.clone(), ..*self })
+        let sender = Sender::Http2(sender.clone());
+        Some(Self { sender, ends: self.ends.clone(), path: self.path.clone(), written: self.written.clone() })
+    }
+
+    pub fn parent(&self) -> Option<&Arc<Parent>> {
+        match &self.path {
+            Path::Direct => None,
+            Path::Tunnelled(parent) | Path::Forwarded(parent, _) => Some(parent),
+        }
     }
 
     pub fn is_shared(&self) -> bool {
@@ -91,13 +111,19 @@ impl Link {
     /// Names `target` in the way that this connection's version does.
     pub fn address(&self, mut head: Parts, target: &Target, body: Upload) -> Result<Request<Upload>, http::Error> {
         let (origin, path) = (target.origin(), target.written().clone());
+        let absolute = |path| Uri::builder().scheme(origin.scheme()).authority(origin.authority()).path_and_query(path);
         if self.is_shared() {
             head.version = Version::HTTP_2;
-            head.uri =
-                Uri::builder().scheme(origin.scheme()).authority(origin.authority()).path_and_query(path).build()?;
+            head.uri = absolute(path).build()?;
         } else {
             head.version = Version::HTTP_11;
-            head.uri = path.into();
+            head.uri = match &self.path {
+                Path::Forwarded(parent, loops) => {
+                    parent::introduce(parent, loops, &origin.host, &mut head.headers);
+                    absolute(path).build()?
+                }
+                Path::Direct | Path::Tunnelled(_) => path.into(),
+            };
             head.headers.remove(header::TE);
             head.headers.insert(header::HOST, origin.authority().try_into()?);
             if !body.is_end_stream() && !head.headers.contains_key(header::CONTENT_LENGTH) {
@@ -111,6 +137,14 @@ impl Link {
         match &mut self.sender {
             Sender::Http1(sender) => sender.send_request(request).await,
             Sender::Http2(sender) => sender.send_request(request).await,
+        }
+    }
+
+    /// Fails if the response is a parent proxy's, and not the origin's.
+    pub fn screen(&self, origin: &Origin, response: &Response<Incoming>) -> Result<(), Refusal> {
+        match &self.path {
+            Path::Forwarded(parent, _) => parent.screen(origin, response.status(), response.headers()),
+            Path::Direct | Path::Tunnelled(_) => Ok(()),
         }
     }
 }

@@ -4,7 +4,10 @@
 mod dial;
 mod download;
 mod link;
+mod loops;
+mod parent;
 mod pool;
+mod route;
 mod tender;
 mod upload;
 
@@ -20,11 +23,13 @@ use hyper::body::Incoming;
 use parking_lot::RwLock;
 use tokio::time::{Instant, sleep_until};
 
-pub use self::dial::{Dialler, NamedBy};
+pub use self::dial::{Dialler, Io};
 pub use self::download::Download;
 use self::download::Lease;
 use self::link::Link;
+pub use self::loops::Trail;
 use self::pool::Pool;
+pub use self::route::{NamedBy, Route};
 pub use self::tender::Tender;
 pub use self::upload::Upload;
 use crate::audit::Query;
@@ -32,7 +37,7 @@ use crate::clock;
 use crate::pacer::{Pacer, Permit};
 use crate::policy::address::Network;
 use crate::policy::pace::{Claim, Feedback};
-use crate::policy::{Policy, Reason, Refusal, headers};
+use crate::policy::{Policy, Reason, Refusal, headers, websocket};
 use crate::signature::Key;
 use crate::target::{Origin, Target};
 use crate::text::{causes, excerpt, span};
@@ -84,10 +89,12 @@ impl Upstream {
         // Pacing leaves connections idle, so now and then one is closed just as it is used. A request
         // that could not be repeated then is not put at that risk, if it is paced.
         let reuse = repeatable || errand.claim.as_ref().is_none_or(|claim| claim.settings.interval.most.is_zero());
+        let since = Instant::now();
         let outcome = match self.attempt(errand, head, body, reuse, query).await {
             Err(Failure::Stale(_)) if repeatable => self.attempt(errand, head, Upload::default(), false, query).await,
             outcome => outcome,
         };
+        self.dialler.loops.check(errand.target.host(), since)?;
         outcome.map_err(|(Failure::Stale(refusal) | Failure::Final(refusal))| refusal)
     }
 
@@ -100,7 +107,8 @@ impl Upstream {
         query: &mut Query,
     ) -> Result<Response<Download>, Failure> {
         let Errand { policy, target, .. } = *errand;
-        let (mut permit, mut link, reused) = self.clearance(errand, reuse, query).await?;
+        let upgrade = websocket::is_named(&head.headers);
+        let (mut permit, mut link, reused) = self.clearance(errand, reuse, upgrade, query).await?;
 
         let mut head = head.clone();
         if permit.is_some() {
@@ -112,7 +120,7 @@ impl Upstream {
         let upload = body.clone();
         let request =
             link.address(head, target, body).map_err(|error| Refusal::new(Reason::BadRequest, causes(&error)))?;
-        query.send(link.source_ip, link.origin_ip)?;
+        query.send(&link.ends)?;
         errand.tender.offer.inspect(|offer| offer.leaves());
 
         let (written, sent_at) = (link.written.clone(), Instant::now());
@@ -120,6 +128,7 @@ impl Upstream {
         let response = await_head(link.send(request), written.notified(), &mut permit, deadline).await;
         let response = match response {
             Some(Ok(response)) if response.status() != StatusCode::SWITCHING_PROTOCOLS => response,
+            Some(Ok(response)) if upgrade && websocket::is_named(response.headers()) => response,
             failed => {
                 self.pool.discard(target.origin());
                 if failed.is_none() {
@@ -129,6 +138,7 @@ impl Upstream {
             }
         };
 
+        link.screen(target.origin(), &response)?;
         query.origin_status = Some(response.status().as_u16());
         query.content_length =
             headers::list(response.headers(), header::CONTENT_LENGTH).next().and_then(|n| n.parse().ok());
@@ -144,6 +154,7 @@ impl Upstream {
         &self,
         errand: &Errand<'_>,
         reuse: bool,
+        upgrade: bool,
         query: &Query,
     ) -> Result<(Option<Permit>, Link, bool), Refusal> {
         let origin = errand.target.origin();
@@ -161,10 +172,12 @@ impl Upstream {
             if !reuse {
                 self.pool.discard(origin);
             }
-            let (link, reused) = match self.pool.take(origin).await {
+            let parent = errand.policy.network.parents.of(&origin.host);
+            let kept = if upgrade { None } else { self.pool.take(origin, parent).await };
+            let (link, reused) = match kept {
                 Some(link) => (link, true),
                 // Boxed, since a handshake's state is large and most requests need none.
-                None => match Box::pin(self.open(errand)).await {
+                None => match Box::pin(self.open(errand, upgrade)).await {
                     Ok(link) => (link, false),
                     Err(refusal) => {
                         if refusal.reason == Reason::Timeout {
@@ -198,22 +211,10 @@ impl Upstream {
         lowest.ok_or_else(|| Refusal::new(Reason::Dns, format!("{} has no address", origin.host)))
     }
 
-    async fn open(&self, errand: &Errand<'_>) -> Result<Link, Refusal> {
-        let (policy, origin) = (errand.policy, errand.target.origin());
-        let deadline = Instant::now() + policy.limits.connect;
-        let addresses = self.dialler.resolve(policy, origin, errand.named_by, deadline).await?;
-        let stream = Dialler::connect(policy, origin, &addresses, deadline).await?;
-        let (source_ip, origin_ip) = Dialler::ends(origin, &stream)?;
-        let link = if origin.tls {
-            let stream = self.dialler.secure(policy, origin, stream, deadline).await?;
-            let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Link::over(stream, http2, source_ip, origin_ip).await
-        } else {
-            Link::over(stream, false, source_ip, origin_ip).await
-        };
-        let link = link.map_err(|error| bad_response(origin, &error))?;
+    async fn open(&self, errand: &Errand<'_>, upgrade: bool) -> Result<Link, Refusal> {
+        let link = self.dialler.link(errand, upgrade).await?;
         if let Some(shared) = link.share() {
-            self.pool.put(origin, shared);
+            self.pool.put(errand.target.origin(), shared);
         }
         Ok(link)
     }

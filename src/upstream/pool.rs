@@ -1,5 +1,6 @@
 //! Idle connections to origins, shared by all clients.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashlink::LruCache;
@@ -7,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::link::Link;
+use crate::policy::parent::Parent;
 use crate::target::Origin;
 
 /// A broad crawl meets far more hosts than a process may have files open.
@@ -20,20 +22,22 @@ impl Pool {
         Self(Mutex::new(LruCache::new(MOST_ORIGINS)))
     }
 
-    /// A connection that is ready for a request, as far as can be told from this end.
-    pub async fn take(&self, origin: &Origin) -> Option<Link> {
+    /// A connection that is ready for a request, as far as can be told from this end. Those that go by another
+    /// way than `parent` were made under an earlier policy, and are closed.
+    pub async fn take(&self, origin: &Origin, parent: Option<&Arc<Parent>>) -> Option<Link> {
         loop {
-            let mut link = self.newest(origin)?;
+            let mut link = self.newest(origin, parent)?;
             if link.ready().await.is_ok() {
                 return Some(link);
             }
         }
     }
 
-    fn newest(&self, origin: &Origin) -> Option<Link> {
+    fn newest(&self, origin: &Origin, parent: Option<&Arc<Parent>>) -> Option<Link> {
         let mut pool = self.0.lock();
         let idle = pool.get_mut(origin)?;
-        let (link, _) = std::iter::from_fn(|| idle.pop()).find(|(link, _)| !link.is_closed())?;
+        let (link, _) =
+            std::iter::from_fn(|| idle.pop()).find(|(link, _)| !link.is_closed() && link.parent() == parent)?;
         idle.extend(link.share().map(|shared| (shared, Instant::now())));
         Some(link)
     }

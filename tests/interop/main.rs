@@ -9,5 +9,7 @@ mod crawl;
 mod crawlers;
 mod settings;
 mod signals;
+mod squid;
 #[path = "../support/mod.rs"]
 mod support;
+mod websocket;

@@ -94,7 +94,13 @@ impl Home {
     }
 
     pub async fn serve(self, args: &[&str]) -> Gate {
+        self.serve_in(&[], args).await
+    }
+
+    /// With these variables in its environment.
+    pub async fn serve_in(self, variables: &[(&str, &str)], args: &[&str]) -> Gate {
         let mut command = self.command(&["serve", "--admin", "127.0.0.1:0"]);
+        command.envs(variables.iter().copied());
         command.env("POLITEGATE_LISTEN", "127.0.0.1:0").args(args).stderr(File::create(self.path("stderr")).unwrap());
         let mut process = Process(command.spawn().unwrap());
         let (address, admin) = eventually("the proxy starts", || {

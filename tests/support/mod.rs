@@ -4,6 +4,7 @@
 
 mod gate;
 pub mod media;
+mod parent;
 mod pki;
 pub mod rsl;
 mod scraper;
@@ -13,6 +14,7 @@ mod site;
 use std::time::{Duration, Instant};
 
 pub use gate::{FAST, Gate, Home, client, paced};
+pub use parent::Parent;
 pub use scraper::{Got, Scraper};
 pub use site::{Ending, Protocol, Reply, Seen, Site};
 

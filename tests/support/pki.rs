@@ -17,15 +17,15 @@ pub static SITE_CA: LazyLock<CertifiedIssuer<'static, KeyPair>> = LazyLock::new(
 });
 
 /// Valid for `a.test` with its subdomains, `b.test`, and this machine. Not for `wrong.test`.
-pub fn server(alpn: &str) -> Arc<ServerConfig> {
-    let names = ["a.test", "*.a.test", "b.test", "localhost", "127.0.0.1"].map(String::from);
+pub fn server(offers: &[&str]) -> Arc<ServerConfig> {
+    let names = ["a.test", "*.a.test", "b.test", "localhost", "127.0.0.1", "::1"].map(String::from);
     let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::new(names).unwrap());
     params.use_authority_key_identifier_extension = true;
     let chain = vec![params.signed_by(&key, &*SITE_CA).unwrap().der().clone()];
     let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
     let builder = ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
     let mut config = builder.unwrap().with_no_client_auth().with_single_cert(chain, key).unwrap();
-    config.alpn_protocols = vec![alpn.into()];
+    config.alpn_protocols = offers.iter().map(|name| name.as_bytes().to_vec()).collect();
     config.into()
 }
 

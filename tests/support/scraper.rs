@@ -84,7 +84,11 @@ impl Scraper {
             self.http2_to(authority).await.send_request(request.uri(url).body(body).unwrap()).await
         } else {
             let request = request.uri(uri.path_and_query().unwrap().as_str()).header("host", authority);
-            over_http1(self.tls(authority, uri.host().unwrap()).await?, request.body(body).unwrap()).await
+            over_http1(
+                self.tls(authority, uri.host().unwrap().trim_matches(['[', ']'])).await?,
+                request.body(body).unwrap(),
+            )
+            .await
         };
         response.map_err(io::Error::other)
     }

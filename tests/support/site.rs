@@ -78,6 +78,8 @@ pub enum Ending {
     /// Without TLS's close_notify.
     Close,
     Hang,
+    /// Sends back whatever comes, as after a 101.
+    Echo,
 }
 
 impl Site {
@@ -90,7 +92,11 @@ impl Site {
     }
 
     pub fn start(protocol: Protocol) -> Self {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::start_at("127.0.0.1", protocol)
+    }
+
+    pub fn start_at(ip: &str, protocol: Protocol) -> Self {
+        let listener = std::net::TcpListener::bind((ip, 0)).unwrap();
         listener.set_nonblocking(true).unwrap();
         let (port, script, (stop, stopped)) =
             (listener.local_addr().unwrap().port(), Arc::<Script>::default(), oneshot::channel());
@@ -176,8 +182,8 @@ impl Site {
 impl Script {
     async fn accept(self: Arc<Self>, listener: std::net::TcpListener, protocol: Protocol) {
         let listener = tokio::net::TcpListener::from_std(listener).unwrap();
-        let tls =
-            tokio_rustls::TlsAcceptor::from(pki::server(if protocol == Protocol::Http2 { "h2" } else { "http/1.1" }));
+        let offers: &[&str] = if protocol == Protocol::Http2 { &["h2", "http/1.1"] } else { &["http/1.1"] };
+        let tls = tokio_rustls::TlsAcceptor::from(pki::server(offers));
         while let Ok((stream, _)) = listener.accept().await {
             stream.set_nodelay(true).unwrap();
             let (script, tls, number) = (self.clone(), tls.clone(), self.connections.fetch_add(1, SeqCst));
@@ -185,10 +191,13 @@ impl Script {
             tokio::spawn(async move {
                 tokio::time::sleep(delay).await;
                 let served = async {
-                    match protocol {
-                        Protocol::Http => script.serve_http1(stream, number).await,
-                        Protocol::Https => script.serve_http1(tls.accept(stream).await?, number).await,
-                        Protocol::Http2 => script.clone().serve_http2(tls.accept(stream).await?, number).await,
+                    if protocol == Protocol::Http {
+                        return script.serve_http1(stream, number).await;
+                    }
+                    let stream = tls.accept(stream).await?;
+                    match stream.get_ref().1.alpn_protocol() {
+                        Some(b"h2") => script.clone().serve_http2(stream, number).await,
+                        _ => script.serve_http1(stream, number).await,
                     }
                 };
                 served.await.ok();
@@ -231,6 +240,10 @@ impl Script {
                 Ending::KeepAlive => {}
                 Ending::Close => return Ok(()),
                 Ending::Hang => return io.read_u8().await.map(drop),
+                Ending::Echo => {
+                    let (mut from, mut to) = tokio::io::split(io);
+                    return tokio::io::copy(&mut from, &mut to).await.map(drop);
+                }
             }
         }
     }
