@@ -15,6 +15,7 @@ mod client;
 mod console;
 mod env;
 mod forget;
+mod health;
 mod identity;
 mod judge;
 mod log;
@@ -63,6 +64,8 @@ enum Command {
     /// Search the audit log, prove it intact, archive it or prune it
     #[command(subcommand)]
     Log(log::LogCommand),
+    /// Say whether a running proxy is ready, as a container's health check
+    Health(health::Health),
     /// Write, validate or describe a policy file
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
@@ -120,6 +123,7 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
             Command::Spend(spend) => spend.run(),
             Command::Identity(identity) => identity.run(),
             Command::Log(log) => log.run(&mut session).await,
+            Command::Health(health) => health.run().await,
             Command::Policy(policy) => policy.run(),
             Command::Client(client) => client.run(),
         }

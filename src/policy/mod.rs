@@ -14,11 +14,13 @@ pub mod mark;
 pub mod naming;
 pub mod optout;
 pub mod pace;
+pub mod parent;
 pub mod payment;
 mod refusal;
 pub mod request;
 pub mod robots;
 pub mod scope;
+pub mod websocket;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{Method, Request, Response, header};
+use http::{Method, Request, Response, StatusCode, header};
 use http_body::Body;
 use hyper::body::Incoming;
 
@@ -14,7 +14,7 @@ use super::{Client, Proxy, respond};
 use crate::audit::Query;
 use crate::policy::pace::{Claim, Kind, Ticket};
 use crate::policy::robots::{self, Standing};
-use crate::policy::{Policy, Reason, Refusal, access, headers, request};
+use crate::policy::{Policy, Reason, Refusal, access, headers, request, websocket};
 use crate::site::{ROBOTS_PATH, Robots};
 use crate::target::{Host, Origin, Target};
 use crate::text::excerpt;
@@ -49,7 +49,14 @@ impl Proxy {
             Ok(target) => target,
             Err(refusal) => return respond::refuse(&refusal, query, form),
         };
+        let _trail = match self.upstream.dialler.loops.enter(target.host(), &head.headers) {
+            Ok(trail) => trail,
+            Err(refusal) => return respond::refuse(&refusal, query, form),
+        };
         match self.exchange_under_latest(client, &target, &head, Upload::new(body), &mut query).await {
+            Ok((Answer::Origin(response), _)) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+                respond::switch(*response, client, target, query)
+            }
             Ok((Answer::Origin(response), policy)) => {
                 self.receipted(Case::new(&policy, &target), &head.method, respond::relay(*response, query)).await
             }
@@ -109,6 +116,7 @@ impl Proxy {
         let ticket = if allowance.is_some() { Ticket { kind: Kind::Subresource, team: 0, ..ticket } } else { ticket };
         request::supported(&head)?;
         self.screen(case, query)?;
+        let opens_socket = websocket::admit(&head, !body.is_end_stream(), rules, &mut query.findings)?;
         if rules.intercept {
             self.screen_credentials(case, &head, &body, query).await?;
         }
@@ -125,6 +133,9 @@ impl Proxy {
         }
 
         headers::forward_request(&mut head.headers, target.origin(), head.version);
+        if opens_socket {
+            websocket::name(&mut head.headers);
+        }
         access::move_userinfo(&mut head);
         if rules.intercept {
             headers::narrow_codings(&mut head.headers);
@@ -154,7 +165,7 @@ impl Proxy {
                 self.note_withheld(target, refusal, query).await;
             }
             match verdict {
-                Err(refusal) if answer.status.is_success() || refusal.reason == Reason::Challenge => {
+                Err(refusal) if answer.status.as_u16() < 300 || refusal.reason == Reason::Challenge => {
                     return Err(refusal);
                 }
                 Err(refusal) => return Ok(Answer::Emptied((answer, refusal).into())),

@@ -19,6 +19,7 @@ mod review;
 mod room;
 mod scope;
 pub mod sitemap;
+mod splice;
 mod subresources;
 mod tunnel;
 mod wire;

@@ -12,5 +12,7 @@ mod harvest;
 mod log_tools;
 mod settings;
 mod signals;
+mod squid;
 #[path = "../support/mod.rs"]
 mod support;
+mod websocket;

@@ -5,6 +5,7 @@
 mod gate;
 mod history;
 pub mod media;
+mod parent;
 mod pki;
 pub mod rsl;
 mod scraper;
@@ -18,6 +19,7 @@ use flate2::Compression;
 use flate2::read::GzEncoder;
 pub use gate::{FAST, Gate, Home, client, paced};
 pub use history::{History, days_ago, files_under};
+pub use parent::Parent;
 pub use scraper::{Got, Scraper};
 pub use site::{Ending, Protocol, Reply, Seen, Site};
 
