@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -17,28 +17,53 @@ pub struct Query {
     audit: Arc<Audit>,
     record: Record,
     started: Instant,
-    sends: Arc<AtomicU32>,
+    sends: u32,
+    /// Whether it is too late to start the request again.
+    committed: Arc<AtomicBool>,
 }
 
 impl Query {
     pub fn begin(audit: &Arc<Audit>, policy: &Policy, method: &str, url: String) -> Self {
         let record = Record::new(audit.instance.clone(), policy, method, url);
-        Self { audit: audit.clone(), record, started: Instant::now(), sends: Arc::default() }
+        Self { audit: audit.clone(), record, started: Instant::now(), sends: 0, committed: Arc::default() }
     }
 
-    /// Starts the record afresh for `client` under `policy`. Only what the request itself said is kept.
+    /// Starts the record afresh for `client` under `policy`. What was said and sent so far is kept.
     pub fn judge_by(&mut self, client: Option<Arc<str>>, policy: &Policy) {
         let old = &mut self.record;
         let blank = Record::new(old.instance.clone(), policy, &old.method, std::mem::take(&mut old.url));
-        let Record { id, initiator, client_ip, .. } = *old;
-        self.record =
-            Record { id, initiator, client, client_ip, client_user_agent: old.client_user_agent.take(), ..blank };
+        let Record { id, initiator, client_ip, source_ip, origin_ip, origin_status, wait_ms, .. } = *old;
+        let (client_user_agent, via, quote) = (old.client_user_agent.take(), old.via.take(), old.quote.take());
+        self.record = Record {
+            id,
+            initiator,
+            client,
+            client_ip,
+            client_user_agent,
+            source_ip,
+            origin_ip,
+            via,
+            origin_status,
+            quote,
+            wait_ms,
+            ..blank
+        };
     }
 
-    /// Tells at any later time whether the request has left.
-    pub fn has_left(&self) -> impl Fn() -> bool + use<> {
-        let sends = self.sends.clone();
-        move || sends.load(Relaxed) > 0
+    /// Tells at any later time whether it is too late to start the request again, as it is from its send on.
+    pub fn is_committed(&self) -> impl Fn() -> bool + use<> {
+        let committed = self.committed.clone();
+        move || committed.load(Relaxed)
+    }
+
+    /// All that the site has given is a price, so nothing is lost by starting again.
+    pub fn uncommit(&self) {
+        self.committed.store(false, Relaxed);
+    }
+
+    /// This query's send commits `other` too.
+    pub fn commit_with(&mut self, other: &Self) {
+        self.committed = other.committed.clone();
     }
 
     /// Logs that the request is about to leave. If this fails, it must not.
@@ -46,7 +71,7 @@ impl Query {
         let Record { id, client, method, url, public_ips, .. } = &self.record;
         self.audit.write(&Send {
             id: *id,
-            attempt: self.sends.load(Relaxed) + 1,
+            attempt: self.sends + 1,
             client: client.as_deref(),
             method,
             url,
@@ -57,7 +82,9 @@ impl Query {
         self.record.source_ip = Some(ends.source_ip);
         self.record.origin_ip = ends.origin_ip;
         self.record.via.clone_from(&ends.via);
-        if self.sends.fetch_add(1, Relaxed) == 0 {
+        self.committed.store(true, Relaxed);
+        self.sends += 1;
+        if self.sends == 1 {
             self.record.wait_ms = millis(self.elapsed());
         }
         Ok(())
@@ -83,7 +110,7 @@ impl Drop for Query {
             record.cut_short(&Refusal::new(Reason::Abandoned, format!("the connection was closed {when}")));
         }
         record.duration_ms = millis(self.started.elapsed());
-        if self.sends.load(Relaxed) == 0 {
+        if self.sends == 0 {
             record.wait_ms = record.duration_ms;
         }
         self.audit.finish(record);

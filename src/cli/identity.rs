@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::state::StateFlags;
 use super::{Exit, start};
 use crate::config::{Flags, Scalar, Span};
+use crate::policy::Policy;
 use crate::profile::{File, MARK};
 use crate::text::printable;
 use crate::{disk, signing_key};
@@ -35,12 +36,15 @@ impl IdentityCommand {
         let Self::Export { folder, valid_for: Span(valid_for), policy, state } = self;
         ensure!(valid_for.as_secs() > 0, "--valid-for: the signatures would have expired already; write 90d, say");
         let loaded = start::load_policy(&policy)?;
-        let (profile, signing) = (&loaded.profile, loaded.policy.signing.as_ref());
+        // On a gateway it may be only a client that signs.
+        let signing = loaded.policy.and_clients().find_map(|policy| policy.signing.clone());
+        let policy = Policy { signing, ..Policy::clone(&loaded.policy) };
+        let (profile, signing) = (&loaded.profile, policy.signing.as_ref());
         let keys = if signing.is_some() { signing_key::published(&state.certs()?)? } else { Vec::new() };
         let now = Timestamp::now();
         let expires = now.checked_add(valid_for)?;
 
-        let files = profile.files(&loaded.policy, &keys, now, expires)?;
+        let files = profile.files(&policy, &keys, now, expires)?;
         files.iter().try_for_each(|file| may_replace(&folder, file))?;
         for File { path, text } in &files {
             let path = folder.join(path);

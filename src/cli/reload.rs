@@ -57,9 +57,11 @@ impl Reloader {
             "the file is empty; for the defaults, write `version: 1`"
         );
         let loaded = start::with_contact(loaded)?;
-        let key = start::key_for(&loaded.policy, &self.certs)?;
-        self.proxy.audit.policy_loaded(&loaded, &mut self.proxy.store.lock())?;
-        self.proxy.adopt(loaded.policy.clone(), key)?;
+        ensure!(
+            loaded.policy.authenticates || !self.proxy.policy().authenticates,
+            "without `clients` anyone could use the proxy; if that is meant, restart it"
+        );
+        self.proxy.adopt(&loaded, start::key_for(&loaded.policy, &self.certs)?)?;
         super::log::adopt_retention(&self.keeper, &self.flags, &loaded)?;
         Ok(loaded.policy.hash.clone())
     }

@@ -41,7 +41,7 @@ impl Serve {
     pub async fn run(self, session: &mut Session) -> anyhow::Result<Exit> {
         let loaded = start::load_policy(&self.policy)?;
         ensure!(
-            self.listen.ip().is_loopback() || !self.allow_from.is_empty() || !loaded.policy.clients.is_empty(),
+            self.listen.ip().is_loopback() || !self.allow_from.is_empty() || loaded.policy.authenticates,
             "on {} this would be an open proxy; name who may use it with --allow-from CIDR, or with `clients` in the policy",
             self.listen
         );
@@ -89,7 +89,7 @@ impl Serve {
     fn welcome(&self, loaded: &Loaded, serving: &Serving, own: &[SocketAddr]) -> anyhow::Result<String> {
         let ca = self.state.certs()?.join("ca.pem").display().to_string();
         let quoted = launch::quote(&ca);
-        let user = if loaded.policy.clients.is_empty() { "" } else { "NAME:PASSWORD@" };
+        let user = if loaded.policy.authenticates { "NAME:PASSWORD@" } else { "" };
         let lines = [
             console::introduction(loaded),
             format!("audit log: {}", serving.door.proxy.audit.folder().display()),

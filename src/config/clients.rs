@@ -19,7 +19,7 @@ pub struct ClientKeys {
     /// Its proxy user name, and its name in the log.
     name: ClientName,
     /// The SHA-256 of its proxy password, as `politegate client add` prints it.
-    pub password_sha256: Option<PasswordHash>,
+    password_sha256: Option<PasswordHash>,
     /// The addresses that it comes from. With a password too, both have to match.
     #[serde(default)]
     from: Vec<Cidr>,
@@ -36,7 +36,7 @@ pub struct ClientKeys {
 
 /// `gateway` is the policy that has come of the top-level keys.
 pub fn build(keys: &PolicyKeys, gateway: &Policy) -> Result<Arc<[Account]>, Mistake> {
-    let (entries, shared) = (&keys.clients, &keys.identity);
+    let (entries, shared) = (keys.clients.as_deref().unwrap_or_default(), &keys.identity);
     let account = |(index, entry): (usize, &ClientKeys)| {
         entry
             .fits_after(&entries[..index])
@@ -84,7 +84,7 @@ impl ClientKeys {
         Ok(Account {
             name: self.name.0.as_str().into(),
             team,
-            password: self.password_sha256.as_ref().map(|hash| hash.digest),
+            password: self.password_sha256.as_ref().map(|hash| hash.0),
             from: self.from.iter().map(|cidr| cidr.0).collect(),
             gap: self.rate.map(|rate| rate.0),
             policy: policy.into(),

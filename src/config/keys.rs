@@ -52,7 +52,8 @@ pub struct PolicyKeys {
     /// Exceptions. The most specific match is laid over the keys above.
     pub sites: Vec<SiteKeys>,
     /// Who may use the proxy. The first match wins, and no match gets 407.
-    pub clients: Vec<ClientKeys>,
+    #[serde(deserialize_with = "even_if_empty")]
+    pub clients: Option<Vec<ClientKeys>>,
     /// How origins are reached.
     pub network: NetworkKeys,
     /// Time and size limits.
@@ -191,4 +192,9 @@ pub struct LimitKeys {
     pub file: Option<Size>,
     /// The memory for all the bodies that are held at one time.
     pub held: Option<Size>,
+}
+
+/// Taking out the last client must not open the proxy to all.
+fn even_if_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<ClientKeys>>, D::Error> {
+    Ok(Some(Option::deserialize(deserializer)?.unwrap_or_default()))
 }

@@ -155,10 +155,12 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
     let purposes = if flags.purpose.is_empty() { purposes } else { Purposes::of(&flags.purpose) };
     let (signing, profile) = (identity::signing(&keys.identity), identity::profile(&keys));
     let payments = payments::build(&keys)?;
-    let general = sites::general(&keys)?;
+    let mut general = sites::general(&keys)?;
     let sites = sites::exceptions(&keys.sites, &from_flag::<Site>("--passthrough", &flags.passthrough)?, &general)?;
     let mut logged = text.clone();
     let parents = via::build(&keys, files, &mut logged)?;
+    // It was there for the entries to be compared with. From here on it means a site's own.
+    general.payment.max_price = None;
     let blocks = blocks::build(std::mem::take(&mut keys.block), name, &text, files)?;
     let scope = scope::build(std::mem::take(&mut keys.scope), files)?;
     let registries = keys.registries.build(files)?;
@@ -167,8 +169,8 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
 
     // Where the file lies is no part of what it says.
     let flags = Flags { policy: None, ..flags.clone() };
-    let hashes = keys.clients.iter().filter_map(|client| client.password_sha256.as_ref());
-    let text = hashes.fold(secrets_in(&logged).into_owned(), |text, hash| text.replace(&hash.written, "***"));
+    // Password hashes, also those that are commented out.
+    let text = regex::regex!("[0-9A-Fa-f]{64}").replace_all(&secrets_in(&logged), "***").into_owned();
     let source = Source { text, flags, files: files.digests.clone(), politegate: env!("CARGO_PKG_VERSION") };
     let hash = sha256(&serde_json::to_vec(&source).unwrap_or_default()).into();
     let mut policy = Policy {
@@ -185,6 +187,7 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
         payments,
         network: network.into(),
         limits,
+        authenticates: keys.clients.is_some(),
         clients: Arc::default(),
         successor: Arc::default(),
     };

@@ -172,6 +172,7 @@ impl TollbitKeys {
 pub fn lay(entry: &SiteKeys, rules: &mut SiteRules) -> Laid {
     let (mut laid, max_price) = (Laid::default(), entry.payments.as_ref().map(|payments| Some(payments.max_price.0)));
     laid.set("payments.max_price", &mut rules.payment.max_price, max_price, PartialOrd::gt);
+    rules.payment.max_price = max_price.flatten();
     laid.set("broker", &mut rules.payment.broker, entry.broker.map(Some), |_, _| false);
     laid.set("signing", &mut rules.signing_form, entry.signing.as_ref().map(|it| Some(it.form)), |_, _| false);
     laid

@@ -257,11 +257,7 @@ fn made_of(text: &str, punctuation: &str) -> bool {
     text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
-pub struct PasswordHash {
-    pub digest: Digest,
-    /// As it stands in the file, so that it can be kept out of the log.
-    pub written: String,
-}
+pub struct PasswordHash(pub Digest);
 
 impl Scalar for PasswordHash {
     const EXPECTED: &str = "a SHA-256 in 64 hexadecimal digits, as `politegate client add` prints it";
@@ -269,7 +265,7 @@ impl Scalar for PasswordHash {
     fn parse(text: &str) -> Result<Self, String> {
         // What is there instead may be the password itself.
         let digest = hex::FromHex::from_hex(text).map_err(|_| format!("this is not {}", Self::EXPECTED))?;
-        Ok(Self { digest: Digest(digest), written: text.to_owned() })
+        Ok(Self(Digest(digest)))
     }
 }
 

@@ -51,7 +51,9 @@ pub struct Policy {
     pub payments: Option<Arc<payment::Settings>>,
     pub network: Arc<address::Network>,
     pub limits: Limits,
-    /// Empty if no authentication is asked for, and in a client's own policy.
+    /// Whether only `clients` get in, even if there are none.
+    pub authenticates: bool,
+    /// Empty in a client's own policy.
     pub clients: Arc<[client::Account]>,
     /// The top-level `identity.name`. A Crawl-delay for it binds every client, whatever its own name.
     pub gateway_name: Arc<str>,

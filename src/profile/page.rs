@@ -1,5 +1,7 @@
 //! The bot page. What it says of the crawler's conduct comes from the policy, so that it is true.
 
+use std::collections::BTreeSet;
+
 use htmlize::{escape_attribute, escape_text};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -71,7 +73,8 @@ fn recognise(profile: &Profile, policy: &Policy) -> String {
 }
 
 fn stop(policy: &Policy) -> String {
-    let (name, robots) = (escape_text(&*policy.identity.name), &policy.general.robots);
+    let names: BTreeSet<_> = policy.and_clients().map(|policy| escape_text(&*policy.identity.name)).collect();
+    let (name, robots) = (Vec::from_iter(names).join("\nUser-agent: "), &policy.general.robots);
     let mut html = match robots.rules {
         Handling::Enforce => format!(
             "<p>To keep us off your site, add these lines to its <code>/robots.txt</code>. \

@@ -123,6 +123,9 @@ impl Purchase<'_> {
         let shown = format!("{}{}", account.gateway, (call.path)(&target.masked()));
         let mut query = Query::begin(&self.proxy.audit, policy, method.as_str(), shown);
         query.client.clone_from(&on_behalf_of.client);
+        if call.offer.is_some() {
+            query.commit_with(on_behalf_of);
+        }
         self.send(&url, method, call, &mut query).await.inspect_err(|refusal| query.refused(refusal))
     }
 

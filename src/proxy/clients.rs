@@ -66,7 +66,7 @@ struct Rate {
 
 impl Client {
     pub fn identify(&self, gateway: Arc<Policy>) -> Result<Caller, Refusal> {
-        if gateway.clients.is_empty() {
+        if !gateway.authenticates {
             let name = self.credentials.as_ref().map(|given| given.name.clone());
             return Ok(Caller { name, policy: gateway, team: 0, gap: None });
         }
@@ -92,7 +92,7 @@ impl Clients {
 
     /// Identifies `client`, unless it has been guessing: then not even the right password is looked at.
     pub async fn authenticate(&self, client: &Client, gateway: Arc<Policy>) -> Result<Caller, Refusal> {
-        let Some(given) = client.credentials.as_ref().filter(|_| !gateway.clients.is_empty()) else {
+        let Some(given) = client.credentials.as_ref().filter(|_| gateway.authenticates) else {
             return client.identify(gateway);
         };
         // One team's stale password must not shut out the others behind the same address.

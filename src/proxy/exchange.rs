@@ -1,6 +1,8 @@
 //! The life of one request, from top to bottom. Each phase passes it on or ends it with a [`Refusal`].
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, header};
@@ -79,7 +81,7 @@ impl Proxy {
         body: Upload,
         query: &mut Query,
     ) -> Result<(Answer, Arc<Policy>), Refusal> {
-        let (mut policies, has_left) = (self.policy.subscribe(), query.has_left());
+        let (mut policies, is_committed) = (self.policy.subscribe(), query.is_committed());
         let ticket = self.upstream.pacer.ticket(Kind::Page);
         loop {
             let caller = client.identify(policies.borrow_and_update().clone())?;
@@ -94,9 +96,9 @@ impl Proxy {
                 Ok((self.note_named(case, answer).await?, caller.policy.clone()))
             };
             let superseded = async {
-                if policies.changed().await.is_err() || has_left() {
-                    std::future::pending::<()>().await;
-                }
+                // We hold the sender, so this cannot fail. Only the exchange commits, so this needs no waker of its own.
+                policies.changed().await.ok();
+                poll_fn(|_| if is_committed() { Poll::Pending } else { Poll::Ready(()) }).await;
             };
             tokio::select! { biased; () = superseded => {}, answer = exchange => return answer }
             query.judge_by(caller.name.clone(), &caller.policy);

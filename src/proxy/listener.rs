@@ -104,7 +104,7 @@ impl Door {
 
     async fn authenticate(&self, client: &Client, is_local: bool) -> Result<Caller, Refusal> {
         let gateway = self.proxy.policy();
-        let is_left_to_clients = self.allow_from.is_empty() && !gateway.clients.is_empty();
+        let is_left_to_clients = self.allow_from.is_empty() && gateway.authenticates;
         if is_local || is_left_to_clients || self.allow_from.iter().any(|net| net.contains(&client.ip)) {
             return self.proxy.clients.authenticate(client, gateway).await;
         }

@@ -43,6 +43,7 @@ use self::subresources::Subresources;
 use crate::audit::events::Initiator;
 use crate::audit::{Audit, Query};
 use crate::clock::Clock;
+use crate::config::Loaded;
 use crate::disk::unblock;
 use crate::ledger::Ledger;
 use crate::pacer::Pacer;
@@ -131,11 +132,15 @@ impl Proxy {
         self.policy.borrow().clone()
     }
 
-    /// Puts `policy` in force, also for open tunnels and for requests that are waiting. The pace and the spending are kept. Blocks.
-    pub fn adopt(&self, policy: Arc<Policy>, signing_key: Option<Key>) -> anyhow::Result<()> {
+    /// Logs a policy and puts it in force, also for open tunnels and for requests that are waiting. The pace and the spending are kept. Blocks.
+    pub fn adopt(&self, loaded: &Loaded, signing_key: Option<Key>) -> anyhow::Result<()> {
+        let policy = loaded.policy.clone();
         let tollbit = broker::credentials(&policy)?;
+        self.audit.policy_loaded(loaded, &mut self.store.lock())?;
         self.upstream.adopt(&policy.network, signing_key)?;
-        self.ledger.note_budgets(&policy.budgets())?;
+        if let Err(error) = self.ledger.note_budgets(&policy.budgets()) {
+            tracing::warn!("`spend` will show the old budgets: {error}");
+        }
         *self.tollbit.write() = tollbit;
         *self.rooms.write() = Rooms::new(&policy.limits);
         self.policy().successor.get_or_init(|| policy.clone());

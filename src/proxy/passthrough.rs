@@ -59,6 +59,8 @@ impl Connection {
     ) -> Result<(), Refusal> {
         let not_tls =
             |error| Refusal::new(Reason::Unsupported, format!("the tunnel does not carry TLS: {}", causes(&error)));
+        let caller = self.client.identify(self.proxy.policy())?;
+        self.proxy.clients.keep_rate(&caller, caller.policy.general.pace.max_wait, query).await?;
         // On a shared server it is this name, and not the address, that picks the site.
         match server_name(&mut client, &mut ahead).await.map_err(not_tls)? {
             Some(name) if name.parse::<Host>().is_ok_and(|name| name == origin.host) => {}

@@ -1,11 +1,12 @@
 //! Gets a page that may have a price: the quote, the budgets' word, a paced repeat with the offer, the settlement.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderMap, Response, StatusCode, response};
+use http::{HeaderMap, Response, StatusCode, header, response};
 use http_body::Body;
 use http_body_util::{BodyExt, Limited};
 
@@ -85,7 +86,7 @@ impl Purchase<'_> {
         let settings = self.settings.as_ref().ok().filter(|settings| settings.offering == Offering::Upfront)?;
         let terms = self.case.rules().payment;
         let most = settings.max_price(terms);
-        (self.pays && terms.broker.is_none() && most.micros > 0)
+        (self.pays && terms.broker.is_none() && most.micros > 0 && !self.head.headers.contains_key(header::RANGE))
             .then(|| self.proxy.ledger.offer(settings, Order::upfront(item(self.case.target, query), most)))
     }
 
@@ -98,7 +99,12 @@ impl Purchase<'_> {
         query: &mut Query,
     ) -> Result<Response<Download>, Refusal> {
         let errand = Errand { claim, tender: Tender { offer: offer.as_ref(), credentials: None }, ..*self.errand };
-        let response = self.proxy.upstream.fetch(&errand, self.head, body, query).await;
+        let mut head = Cow::Borrowed(self.head);
+        if offer.is_some() && head.headers.contains_key(header::RANGE) {
+            // A part costs as much as the whole, and part of a page would have to be withheld.
+            head.to_mut().headers.remove(header::RANGE);
+        }
+        let response = self.proxy.upstream.fetch(&errand, &head, body, query).await;
         let offered = offer.as_ref().is_some_and(Offer::has_left);
         match (offer, &response) {
             (Some(offer), Ok(response)) => {
@@ -154,6 +160,11 @@ impl Purchase<'_> {
         let body = read_whole(&head.headers, download, LARGEST_QUOTE, QUOTE_WITHIN).await.unwrap_or_default();
         let (item, quote) = (item(target, query), Quote::read(target, &head.headers, &String::from_utf8_lossy(&body)));
         query.quote = Some(quote.clone());
+        if query.paid.is_none_or(|paid| paid.micros == 0) {
+            // A reload has to reach the offer. One that has come already takes effect in this pause.
+            query.uncommit();
+            tokio::task::yield_now().await;
+        }
 
         let bought = match self.vet(head, &quote, query).await {
             Err(refusal) => Err(self.pass_over(&item, &quote, refusal)),

@@ -108,7 +108,7 @@ impl Upstream {
     ) -> Result<Response<Download>, Failure> {
         let Errand { policy, target, .. } = *errand;
         let upgrade = websocket::is_named(&head.headers);
-        let (mut permit, mut link, reused) = self.clearance(errand, reuse, upgrade, query).await?;
+        let (permit, mut link, reused) = self.clearance(errand, reuse, upgrade, query).await?;
 
         let mut head = head.clone();
         if permit.is_some() {
@@ -125,7 +125,9 @@ impl Upstream {
 
         let (written, sent_at) = (link.written.clone(), Instant::now());
         let deadline = || upload.last_moved().unwrap_or(sent_at) + errand.head_within;
-        let response = await_head(link.send(request), written.notified(), &mut permit, deadline).await;
+        let mut unanswered = Unanswered { permit, since: sent_at, heed: errand.heed };
+        let response = await_head(link.send(request), written.notified(), &mut unanswered.permit, deadline).await;
+        let mut permit = unanswered.permit.take();
         let response = match response {
             Some(Ok(response)) if response.status() != StatusCode::SWITCHING_PROTOCOLS => response,
             Some(Ok(response)) if upgrade && websocket::is_named(response.headers()) => response,
@@ -230,6 +232,23 @@ impl Upstream {
     pub fn sweep(&self) {
         self.pool.sweep();
         self.pacer.sweep();
+    }
+}
+
+/// A scraper that gives up on a slow site has timed out as surely as we would have, and the pace has to hear of it.
+struct Unanswered {
+    permit: Option<Permit>,
+    since: Instant,
+    heed: bool,
+}
+
+impl Drop for Unanswered {
+    fn drop(&mut self) {
+        const SLOW: Duration = Duration::from_secs(1);
+        let permit = self.permit.take().filter(|_| self.heed && self.since.elapsed() >= SLOW);
+        if let Some((mut permit, runtime)) = permit.zip(tokio::runtime::Handle::try_current().ok()) {
+            runtime.spawn(async move { permit.heard(Feedback::TIMED_OUT).await });
+        }
     }
 }
 

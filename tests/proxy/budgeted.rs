@@ -301,3 +301,34 @@ async fn a_clients_own_budgets_hold_beside_the_gateways_and_through_a_reload() {
     }
     assert_eq!(seller.billed(), 5);
 }
+
+#[tokio::test]
+async fn a_reload_reaches_an_offer_that_is_waiting_for_the_pace() {
+    let (gate, seller) = market(FAST, &budget("1")).await;
+    seller.site.set("/robots.txt", Reply::text("User-agent: *\nCrawl-delay: 100"));
+    let (scraper, url) = (gate.scraper(), seller.url("/"));
+    let waiting = tokio::spawn(async move { scraper.get(&url).await });
+    eventually("the price is asked", || seller.site.pages().pop()).await;
+    let hurried = "robots: {crawl_delay: ignore, because: Tests}";
+    gate.reload(&format!("{FAST}{SIGNING}{hurried}\npayments: {{{}}}", budget("0.001"))).await;
+    assert_eq!((waiting.await.unwrap().outcome(), seller.billed()), ((402, "over-budget"), 0));
+}
+
+#[tokio::test]
+async fn what_is_paid_for_is_the_whole_page_and_not_a_range() {
+    let (gate, seller) = market(FAST, &budget("1")).await;
+    assert_eq!(gate.scraper().header("Range", "bytes=0-5").get(&seller.url("/")).await.status, 200);
+    let ranges: Vec<_> = seller.site.pages().iter().map(|seen| seen.header("range").is_some()).collect();
+    assert_eq!(ranges, [true, false]);
+}
+
+#[tokio::test]
+async fn of_a_sites_price_limit_and_a_clients_the_lower_holds() {
+    let site = "{match: [a.test], because: Tests, pace: {interval: 0s}, payments: {max_price: USD 0.005}}";
+    let clients = format!("[{{{}, payments: {{max_price: USD 0.50}}}}]", client("ann"));
+    let payments = "max_price: USD 0.005, budgets: [{amount: USD 1, per: total}]";
+    let (gate, seller) = market(&format!("sites: [{site}]\nclients: {clients}\n"), payments).await;
+    for (host, reason) in [("a.test", "over-price"), ("b.test", "")] {
+        assert_eq!(gate.scraper().login("ann:secret").get(&seller.site.url_on(host, "/")).await.outcome().1, reason);
+    }
+}

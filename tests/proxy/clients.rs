@@ -103,13 +103,9 @@ async fn a_client_past_its_rate_is_refused_and_no_other_is() {
 }
 
 #[tokio::test]
-async fn client_add_completes_the_gateway_preset_which_may_then_listen_anywhere() {
+async fn client_add_completes_the_gateway_preset() {
     let home = Home::new("");
     let preset = home.output(&["policy", "init", "gateway"]).1;
-    home.write("policy.yaml", &preset);
-    let (status, _, said) = home.output(&["serve", "--contact", "a@acme.example", "--listen", "0.0.0.0:0"]);
-    assert!(status == 2 && said.contains("open proxy"), "{said}");
-
     let (_, lines, said) = home.output(&["client", "add", "007"]);
     let password = said.lines().find_map(|line| line.strip_prefix("password: ")).unwrap();
     assert!(!lines.contains(password));

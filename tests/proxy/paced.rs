@@ -135,3 +135,16 @@ async fn a_run_of_temporary_refusals_is_slowed() {
     assert_eq!(gate.get(&site.url("/")).await.outcome(), (429, "pace"));
     assert!(asked.elapsed() >= Duration::from_secs(1));
 }
+
+#[tokio::test]
+async fn a_scraper_that_gives_up_on_a_slow_site_slows_the_pace() {
+    let site = Site::http().with("/slow", Reply::text("").after(60_000));
+    let gate = Gate::start(&paced("interval: 0s, auto_throttle: {factor: 20, max: 5m}, max_wait: 10s")).await;
+    let (scraper, url) = (gate.scraper(), site.url("/slow"));
+    let asking = tokio::spawn(async move { scraper.get(&url).await });
+    eventually("the page is asked for", || site.pages().pop()).await;
+    tokio::time::sleep(std::time::Duration::from_millis(1200)).await;
+    asking.abort();
+    gate.query_where(|record| record["reason"] == "abandoned").await;
+    assert_eq!(gate.get(&site.url("/next")).await.outcome(), (429, "pace"));
+}

@@ -99,3 +99,15 @@ async fn sighup_reads_the_policy_again() {
     gate.after_reload(|| gate.signal(rustix::process::Signal::HUP)).await;
     assert_eq!(gate.home.events("policy", "policy-load").len(), 2);
 }
+
+#[tokio::test]
+async fn taking_out_the_last_client_never_opens_the_proxy() {
+    let (gate, site) = (Gate::start(&format!("{FAST}clients: [{{{}}}]", client("a"))).await, Site::http());
+    for policy in [FAST.to_owned(), format!("{FAST}clients:\n# - {{{}}}", client("a"))] {
+        gate.reload(&policy).await;
+        assert_eq!(gate.get(&site.url("/")).await.status, 407);
+    }
+    assert_eq!(gate.scraper().login("a:secret").get(&site.url("/")).await.status, 407);
+    let loads = gate.home.log_lines("policy");
+    assert!(loads.len() == 2 && !loads[1].contains("2bb80d53"), "{loads:?}");
+}

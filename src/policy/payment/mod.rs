@@ -138,7 +138,7 @@ fn failed(why: impl Into<String>) -> Refusal {
 
 impl Settings {
     pub fn max_price(&self, terms: SiteTerms) -> Money {
-        match terms.max_price.filter(|of_site| Some(*of_site) != self.replaces) {
+        match terms.max_price {
             // Where both a site and a client have their own, the lower holds.
             Some(of_site) if self.replaces.is_none() || of_site < self.max_price => of_site,
             _ => self.max_price,
