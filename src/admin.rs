@@ -27,6 +27,9 @@ fn answer(door: &Door, request: &Request<Incoming>) -> Response<String> {
         "/readyz" if !door.proxy.audit.is_writable() => {
             (StatusCode::SERVICE_UNAVAILABLE, "the audit log cannot be written\n".to_owned())
         }
+        "/readyz" if door.proxy.store.fleet().is_some_and(|fleet| fleet.link().is_err()) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "Redis cannot be used\n".to_owned())
+        }
         "/healthz" | "/readyz" => (StatusCode::OK, "ok\n".to_owned()),
         "/ca.pem" => (StatusCode::OK, door.authority.pem()),
         _ => (StatusCode::NOT_FOUND, "this port serves /healthz, /readyz and /ca.pem\n".to_owned()),

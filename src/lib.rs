@@ -16,7 +16,7 @@ mod pacer; // the queues that hand out a `Permit`
 mod verdicts; // withheld URLs and cool-downs, remembered
 mod ledger; // money: reserved before an offer, settled after
 mod audit; // the hash-chained log: written, signed, archived, pruned and read back
-mod store; // state.db
+mod store; // state.db, and what a fleet shares through Redis
 mod ca; // the certificate authority
 mod signing_key; // the Web Bot Auth key files
 mod config; // from YAML and flags to a `Policy`

@@ -11,7 +11,8 @@ use moka::sync::Cache;
 use crate::policy::cool_down::CoolDown;
 use crate::policy::mark::Mark;
 use crate::policy::{Handling, Policy, Refusal};
-use crate::store::{Db, Store};
+use crate::store::fleet::News;
+use crate::store::{Db, Forgotten, Store, Verdict};
 use crate::target::{Host, Target};
 
 const MOST_HOSTS: u64 = 200_000;
@@ -31,7 +32,17 @@ struct Known {
 
 impl Verdicts {
     pub fn new(store: Store) -> Self {
-        Self { store, hosts: Cache::builder().max_capacity(MOST_HOSTS).eviction_policy(EvictionPolicy::lru()).build() }
+        let hosts =
+            Cache::<Box<str>, _>::builder().max_capacity(MOST_HOSTS).eviction_policy(EvictionPolicy::lru()).build();
+        if let Some(fleet) = store.fleet() {
+            let hosts = hosts.clone();
+            fleet.listen(move |news| match news {
+                News::Verdict(Verdict { host, .. }) | News::CoolDown { host, .. } => hosts.invalidate(host.as_str()),
+                News::Forget { .. } => hosts.invalidate_all(),
+                News::Stop(_) | News::Buyer(_) => {}
+            });
+        }
+        Self { store, hosts }
     }
 
     /// Refuses a request for a host that is being left alone.
@@ -47,8 +58,15 @@ impl Verdicts {
         let changed = self.change(host, move |db, host| {
             db.save_cool_down(host, &CoolDown::after(db.cool_down(host)?, evidence, Timestamp::now()))
         });
-        if let Err(failure) = changed.await {
-            tracing::error!("{host} has challenged us, but cannot be left alone: {}", failure.evidence);
+        match (changed.await, self.store.fleet()) {
+            (Err(failure), _) => {
+                tracing::error!("{host} has challenged us, but cannot be left alone: {}", failure.evidence)
+            }
+            (Ok(Known { cool_down: Some(running), .. }), Some(fleet)) => {
+                let news = News::CoolDown { host: host.without_www().to_owned(), cool_down: (*running).clone() };
+                fleet.announce(news, Some(running.life())).await;
+            }
+            _ => {}
         }
     }
 
@@ -67,18 +85,21 @@ impl Verdicts {
         Ok(verdict.filter(|(seen, _)| Timestamp::now().duration_since(*seen).unsigned_abs() < ttl))
     }
 
-    pub async fn remember(&self, url: &Target, token: &Arc<str>, marks: Vec<Mark>) {
-        let (key, token) = (url.clone(), token.clone());
-        let changed = self.change(url.host(), move |db, _| db.save_verdict(&key, &token, Timestamp::now(), &marks));
+    pub async fn remember(&self, url: &Target, token: &str, marks: Vec<Mark>, ttl: Duration) {
+        let verdict = Verdict::new(url, token, Timestamp::now(), marks);
+        if let Some(fleet) = self.store.fleet() {
+            fleet.announce(News::Verdict(verdict.clone()), Some(ttl)).await;
+        }
+        let changed = self.change(url.host(), move |db, _| db.save_verdict(&verdict));
         if let Err(failure) = changed.await {
             tracing::warn!("the verdict on {} cannot be remembered: {}", url.masked(), failure.evidence);
         }
     }
 
-    /// Drops what is known of `host` and its subdomains, and counts it.
-    pub async fn forget(&self, host: &Host) -> Result<usize, Refusal> {
+    /// Drops all that `state.db` has on `host` and its subdomains, but for the pace.
+    pub async fn forget(&self, host: &Host) -> Result<Forgotten, Refusal> {
         let (host, hosts) = (host.clone(), self.hosts.clone());
-        self.store.call(move |db| db.forget_verdicts(&host).inspect(|_| hosts.invalidate_all())).await
+        self.store.call(move |db| db.forget(&host).inspect(|_| hosts.invalidate_all())).await
     }
 
     /// Drops the verdicts that no rule of `policy` would still use.

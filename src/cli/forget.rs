@@ -23,7 +23,7 @@ impl Forget {
         let Forgotten { files, verdicts } = match self.state.claim().await? {
             Access::Running(owner) => Remote::owner(owner).call(&Command::Forget { host: host.to_string() }).await?,
             Access::Own(owned) => {
-                let (store, audit) = session.open(owned, &self.state)?;
+                let (store, audit) = session.join(owned, &self.state).await?;
                 site::forget_stored(&store, &Verdicts::new(store.clone()), &audit, &host).await?
             }
         };

@@ -22,7 +22,9 @@ pub enum Judge {
 impl Judge {
     pub async fn find(session: &mut Session, state: &StateFlags, flags: Flags) -> anyhow::Result<Self> {
         Ok(match state.claim().await? {
-            Access::Own(owned) => Self::Own(session.start(owned, state, &start::load_policy(&flags)?, Vec::new())?),
+            Access::Own(owned) => {
+                Self::Own(session.start(owned, state, &start::load_policy(&flags)?, Vec::new()).await?)
+            }
             Access::Running(owner) => {
                 let policy = flags.policy.as_ref().map(std::path::absolute).transpose()?;
                 Self::Running(Remote::owner(owner).into(), Uuid::now_v7(), Flags { policy, ..flags })

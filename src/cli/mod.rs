@@ -39,6 +39,7 @@ use clap::Parser;
 
 use self::console::ALARM;
 use crate::audit::{Audit, Keeper};
+use crate::store::fleet::Fleet;
 
 /// An HTTP(S) proxy that makes an unmodified scraper a responsible one
 #[derive(Parser)]
@@ -90,6 +91,7 @@ struct Session {
     keeper: Option<Arc<Keeper>>,
     /// Has the policy read again, whether or not its files have changed.
     reload: Arc<tokio::sync::Notify>,
+    fleet: Option<Arc<Fleet>>,
 }
 
 /// Runs the command that the process was started with.
@@ -120,7 +122,7 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
             Command::Check(check) => check.run(&mut session).await,
             Command::Sitemap(sitemap) => sitemap.run(&mut session).await,
             Command::Forget(forget) => forget.run(&mut session).await,
-            Command::Spend(spend) => spend.run(),
+            Command::Spend(spend) => spend.run(&mut session).await,
             Command::Identity(identity) => identity.run(),
             Command::Log(log) => log.run(&mut session).await,
             Command::Health(health) => health.run().await,
@@ -128,6 +130,7 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
             Command::Client(client) => client.run(),
         }
     });
+    session.fleet.iter().for_each(|fleet| runtime.block_on(fleet.leave()));
     runtime.shutdown_timeout(Duration::from_secs(2));
     let synced = session.state.as_ref().map_or(Ok(()), |(_, audit)| audit.sync());
     let synced = synced.and(session.keeper.as_ref().map_or(Ok(()), |keeper| keeper.checkpoint()));

@@ -51,7 +51,7 @@ impl Run {
         let loaded = start::load_policy(&self.policy)?;
         let owned = start::own_state(&self.state).await?;
         let listener = start::bind((Ipv4Addr::LOCALHOST, 0).into()).context("cannot listen on loopback")?;
-        let proxy = session.start(owned, &self.state, &loaded, vec![listener.local_addr()?])?;
+        let proxy = session.start(owned, &self.state, &loaded, vec![listener.local_addr()?]).await?;
         session.keep_log(&self.archive, &self.policy, &loaded)?;
         let serving = session.serve(proxy.clone(), listener, &self.state, (&self.policy, &loaded), Vec::new())?;
         say!("{}\naudit log: {}", console::introduction(&loaded), proxy.audit.folder().display());

@@ -56,7 +56,7 @@ impl Serve {
         let own: Vec<_> =
             std::iter::once(&listener).chain(&admin).map(TcpListener::local_addr).collect::<Result<_, _>>()?;
 
-        let proxy = session.start(owned, &self.state, &loaded, own.clone())?;
+        let proxy = session.start(owned, &self.state, &loaded, own.clone()).await?;
         session.keep_log(&self.archive, &self.policy, &loaded)?;
         let allow_from = self.allow_from.iter().map(|cidr| cidr.0).collect();
         let serving = session.serve(proxy.clone(), listener, &self.state, (&self.policy, &loaded), allow_from)?;

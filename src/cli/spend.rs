@@ -5,13 +5,14 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::Serialize;
 
-use super::Exit;
 use super::console::DIM;
-use super::state::StateFlags;
+use super::state::{Access, StateFlags};
+use super::{Exit, Session};
 use crate::config::{self, Flags};
 use crate::ledger;
 use crate::policy::payment::budget::{Budget, OwnedBudget};
 use crate::price::Money;
+use crate::store::fleet::{self, Accounts};
 use crate::store::{Db, Purchases, Store};
 use crate::text::{cell, printable};
 
@@ -29,6 +30,9 @@ pub struct Spend {
     /// Print the payments as CSV
     #[arg(long, conflicts_with = "json")]
     csv: bool,
+    /// Buy again without this instance, whose spending Redis has lost; that spending then counts against no budget
+    #[arg(long, value_name = "INSTANCE", requires = "redis")]
+    write_off: Vec<String>,
     #[command(flatten)]
     policy: Flags,
     #[command(flatten)]
@@ -57,15 +61,18 @@ struct Standing {
 
 impl Spend {
     /// It only reads, so it works beside a running proxy.
-    pub fn run(self) -> anyhow::Result<Exit> {
+    pub async fn run(self, session: &mut Session) -> anyhow::Result<Exit> {
         let path = self.state.folder()?.join("state.db");
         let store = if path.exists() {
             Store::open(&path)?
         } else {
-            say!("note: no proxy has used {} yet", self.state.folder()?.display());
+            if self.state.redis()?.is_none() {
+                say!("note: no proxy has used {} yet", self.state.folder()?.display());
+            }
             Store::open(":memory:".as_ref())?
         };
-        let statement = self.statement(&store.lock())?;
+        let shared = self.accounts(session, store.has_joined()?).await?;
+        let statement = self.statement(&store.lock(), shared.as_ref())?;
         match self {
             Self { json: true, .. } => show!("{}", serde_json::to_string(&statement)?)?,
             Self { csv: true, .. } => show!("{}", as_csv(&statement.payments)?.trim_end())?,
@@ -74,10 +81,31 @@ impl Spend {
         Ok(Exit::FINE)
     }
 
-    fn statement(&self, db: &Db) -> anyhow::Result<Statement> {
+    /// The fleet's. An instance that is not running first puts its own share back, in case Redis has lost it.
+    async fn accounts(&self, session: &mut Session, has_joined: bool) -> anyhow::Result<Option<Accounts>> {
+        let Some(server) = self.state.redis()? else {
+            if has_joined {
+                say!("note: this is one instance's spending; give --redis for that of its fleet");
+            }
+            return Ok(None);
+        };
+        if has_joined && let Access::Own(owned) = self.state.claim().await? {
+            session.join(owned, &self.state).await?;
+        }
+        let accounts = server.accounts(&self.write_off).await?;
+        if !accounts.missing.is_empty() {
+            say!("note: these figures may be too low: {}", printable(&fleet::awaiting(&accounts.missing)));
+        }
+        Ok(Some(accounts))
+    }
+
+    fn statement(&self, db: &Db, shared: Option<&Accounts>) -> anyhow::Result<Statement> {
         let [since, until] = [self.since.unwrap_or(Date::ZERO), self.until.unwrap_or(Date::MAX)];
         anyhow::ensure!(since <= until, "--since {since} is after --until {until}");
-        let payments = db.purchases(&since.to_string(), &until.to_string()).context("cannot read the ledger")?;
+        let (since, until) = (since.to_string(), until.to_string());
+        let payments =
+            shared.map_or_else(|| Ok(db.purchases(&since, &until)?), |shared| shared.purchases(&since, &until));
+        let payments = payments.context("cannot read the ledger")?;
         let mut totals = Vec::<Money>::new();
         for Purchases { spent, .. } in &payments {
             match totals.iter_mut().find(|total| total.currency == spent.currency) {
@@ -89,14 +117,20 @@ impl Spend {
             Some(_) => config::load(&self.policy)?.policy.budgets(),
             None => ledger::last_budgets(db)?,
         };
-        Ok(Statement { payments, totals, budgets: standings(db, &budgets, Timestamp::now())? })
+        Ok(Statement { payments, totals, budgets: standings(db, shared, &budgets, Timestamp::now())? })
     }
 }
 
-fn standings(db: &Db, budgets: &[OwnedBudget], now: Timestamp) -> rusqlite::Result<Vec<Standing>> {
+fn standings(
+    db: &Db,
+    shared: Option<&Accounts>,
+    budgets: &[OwnedBudget],
+    now: Timestamp,
+) -> anyhow::Result<Vec<Standing>> {
     let mut standings = Vec::new();
     for &OwnedBudget { budget, ref client } in budgets {
-        let mut holders = db.spent_of(&budget, now)?;
+        let mut holders =
+            shared.map_or_else(|| Ok(db.spent_of(&budget, now)?), |shared| shared.spent_of(&budget, now))?;
         holders.retain(|(holder, _)| client.as_deref().is_none_or(|client| holder.split(' ').next() == Some(client)));
         if holders.is_empty() {
             holders.push((client.as_deref().unwrap_or_default().to_owned(), budget.amount.with(0)));

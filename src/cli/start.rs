@@ -80,15 +80,32 @@ impl Session {
         Ok((store, audit))
     }
 
+    /// Opens them as [`Self::open`] does, and joins the fleet if `--redis` names one.
+    pub async fn join(&mut self, owned: Owned, state: &StateFlags) -> anyhow::Result<(Store, Arc<Audit>)> {
+        let (mut store, audit) = self.open(owned, state)?;
+        match state.redis()? {
+            Some(server) => store = store.join(server).await?,
+            None if store.has_joined()? => {
+                tracing::warn!(
+                    "{} has been used with --redis; without it, nothing is shared",
+                    state.folder()?.display()
+                );
+            }
+            None => {}
+        }
+        self.fleet = store.fleet().cloned();
+        Ok((store, audit))
+    }
+
     /// `own` are the addresses that the proxy listens on, the scrapers' first.
-    pub fn start(
+    pub async fn start(
         &mut self,
         owned: Owned,
         state: &StateFlags,
         loaded: &Loaded,
         own: Vec<SocketAddr>,
     ) -> anyhow::Result<Arc<Proxy>> {
-        let (store, audit) = self.open(owned, state)?;
+        let (store, audit) = self.join(owned, state).await?;
         audit
             .policy_loaded(loaded, &mut store.lock())
             .with_context(|| format!("cannot log in {}", audit.folder().display()))?;
@@ -113,7 +130,8 @@ impl Session {
         });
         let address = reachable(listener.local_addr()?);
         if let Some((owned, _)) = &self.state {
-            owned.announce(&Owner { pid: std::process::id(), address, token: door.control.token.clone() })?;
+            let (token, redis) = (door.control.token.clone(), state.redis()?.map(|server| server.place));
+            owned.announce(&Owner { pid: std::process::id(), address, token, redis })?;
         }
         tokio::spawn(door.clone().serve(listener));
         tokio::spawn(watch_expiry(door.clone()));

@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::disk;
 use crate::store::Db;
+use crate::store::fleet::Server;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "State")]
@@ -23,6 +24,12 @@ pub struct StateFlags {
     /// This proxy's name in the log [default: the host name at first start]
     #[arg(long, env = "POLITEGATE_INSTANCE", value_name = "NAME")]
     instance: Option<String>,
+    /// Share site files, pace, verdicts and budgets with the other instances on this Redis or Valkey
+    #[arg(long, env = "POLITEGATE_REDIS", hide_env_values = true, value_name = "URL")]
+    redis: Option<String>,
+    /// The CA certificates for a rediss:// URL [default: the system's]
+    #[arg(long, env = "POLITEGATE_REDIS_CA", value_name = "FILE")]
+    redis_ca: Option<PathBuf>,
 }
 
 /// A proxy that owns the directory, as it describes itself in `owner.json`.
@@ -31,6 +38,8 @@ pub struct Owner {
     pub pid: u32,
     pub address: SocketAddr,
     pub token: String,
+    /// The place of its Redis.
+    pub redis: Option<String>,
 }
 
 pub enum Access {
@@ -59,6 +68,12 @@ impl StateFlags {
         self.certs.as_ref().map_or_else(|| Ok(self.folder()?.join("certs")), |certs| Ok(std::path::absolute(certs)?))
     }
 
+    /// The URL is read here and not by clap, whose errors would show the password.
+    pub fn redis(&self) -> anyhow::Result<Option<Server>> {
+        let url = self.redis.as_deref().filter(|url| !url.is_empty());
+        url.map(|url| Server::new(url, self.redis_ca.as_deref())).transpose()
+    }
+
     /// The certificate in `--certs`, which is trusted over what a proxy says of itself.
     pub fn own_ca(&self) -> anyhow::Result<Option<String>> {
         let path = self.certs.as_ref().map(|certs| certs.join("ca.pem"));
@@ -68,7 +83,7 @@ impl StateFlags {
 
     /// Takes the directory, or finds the proxy that has it. A command such as `check` is waited for.
     pub async fn claim(&self) -> anyhow::Result<Access> {
-        let folder = self.folder()?;
+        let (folder, redis) = (self.folder()?, self.redis()?.map(|server| server.place));
         let unusable = || format!("cannot use {} as the state directory", folder.display());
         disk::create_private_folder(&folder).with_context(unusable)?;
         let lock = File::options().create(true).append(true).open(folder.join("lock")).with_context(unusable)?;
@@ -81,8 +96,14 @@ impl StateFlags {
             // A pause first, in which a new owner clears away what a crashed one left.
             tokio::time::sleep(Duration::from_millis(20)).await;
             if let Some(owner) =
-                fs::read(folder.join("owner.json")).ok().and_then(|json| serde_json::from_slice(&json).ok())
+                fs::read(folder.join("owner.json")).ok().and_then(|json| serde_json::from_slice::<Owner>(&json).ok())
             {
+                if let Some(place) = redis.filter(|place| owner.redis.as_ref() != Some(place)) {
+                    bail!(
+                        "the proxy that owns {} does not use Redis at {place}; give another --state DIR",
+                        folder.display()
+                    );
+                }
                 return Ok(Access::Running(owner));
             }
             if tries == 100 {

@@ -12,6 +12,8 @@ pub async fn supervise(command: &[OsString], environment: &Environment) -> io::R
     let (program, arguments) =
         command.split_first().ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "no command was given"))?;
     let mut command = Command::new(program);
+    // The scraper has no use for the way into the ledger.
+    command.env_remove("POLITEGATE_REDIS");
     command.args(arguments).envs(environment.variables.iter().cloned()).kill_on_drop(true);
     Ok(u8::try_from(run(command).await?).unwrap_or(u8::MAX))
 }

@@ -16,6 +16,7 @@ use crate::policy::Refusal;
 use crate::policy::payment::budget::OwnedBudget;
 use crate::policy::payment::{Cause, Item, Order, Outcome, Settings, Settlement, Stop};
 use crate::price::Quote;
+use crate::store::fleet::News;
 use crate::store::{Db, Entry, Store};
 
 /// The setting that keeps the budgets last in force, for `spend`.
@@ -45,6 +46,7 @@ impl Ledger {
     pub fn note_budgets(&self, budgets: &[OwnedBudget]) -> anyhow::Result<()> {
         if !budgets.is_empty() {
             self.store.lock().set_setting(BUDGETS, &serde_json::to_string(budgets)?)?;
+            self.store.fleet().inspect(|fleet| fleet.expect_payments());
         }
         Ok(())
     }
@@ -56,6 +58,9 @@ impl Ledger {
 
     /// Whether `order` could be reserved now. That spares a wait for the pace, and promises nothing.
     pub async fn would_allow(&self, settings: &Arc<Settings>, order: &Order) -> Result<(), Refusal> {
+        if let Some(fleet) = self.store.fleet() {
+            return fleet.would_allow(settings, order).await;
+        }
         let (settings, order) = (settings.clone(), order.clone());
         self.store.call(move |db| db.would_reserve(&settings, &order, Timestamp::now())).await?
     }
@@ -68,6 +73,9 @@ impl Ledger {
 
     pub async fn stop(&self, cause: Cause, item: &Item) {
         let stop = Stop::new(cause, item, Timestamp::now());
+        if let Some(fleet) = self.store.fleet() {
+            fleet.announce(News::Stop(stop.clone()), None).await;
+        }
         if let Err(failure) = self.store.call(move |db| db.stop_buying(&stop)).await {
             tracing::error!("{} may be bought again: {}", item.url, failure.evidence);
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::HeaderMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::task::JoinHandle;
 
 use super::Ledger;
 use crate::disk::unblock;
@@ -39,18 +40,36 @@ impl Offer {
         if self.reservation.lock().is_some() {
             return Ok(());
         }
+        match self.take().await {
+            Ok(reservation) => *self.reservation.lock() = Some(reservation),
+            Err(_) if self.order.is_upfront() => {}
+            Err(refusal) => return Err(refusal),
+        }
+        Ok(())
+    }
+
+    /// In a fleet the money is taken twice: in `state.db`, and then against what all instances have spent. This
+    /// instance's offers do that one at a time, or two might each be turned down for the other's sake.
+    async fn take(&self) -> Result<Reservation, Refusal> {
+        let buying = match self.ledger.store.fleet() {
+            Some(fleet) => {
+                let buying = fleet.buying().await;
+                fleet.would_allow(&self.settings, &self.order).await?;
+                Some(buying)
+            }
+            None => None,
+        };
         let (ledger, settings, order) = (self.ledger.clone(), self.settings.clone(), self.order.clone());
         // The guard is made with the entry, since the caller may be gone by the time that is written.
         let reserved = self.ledger.store.call(move |db| {
             let entry = db.reserve(&settings, order, Timestamp::now())?;
             Ok(entry.map(|entry| Reservation { ledger, entry: Some(entry), has_left: false }))
         });
-        match reserved.await.flatten() {
-            Ok(reservation) => *self.reservation.lock() = Some(reservation),
-            Err(_) if self.order.is_upfront() => {}
-            Err(refusal) => return Err(refusal),
+        let reservation = reserved.await??;
+        if let Some((buying, entry)) = buying.zip(reservation.entry.as_ref()) {
+            buying.confirm(&self.settings, entry).await?;
         }
-        Ok(())
+        Ok(reservation)
     }
 
     pub fn state_price(&self, headers: &mut HeaderMap) {
@@ -70,11 +89,13 @@ impl Offer {
     pub async fn settle(self, settlement: Settlement) -> Option<Money> {
         let reservation = self.reservation.into_inner().filter(|reservation| reservation.has_left)?;
         let cost = settlement.cost(self.order.offered);
-        unblock(move || {
+        let published = unblock(move || {
             let mut reservation = reservation;
-            reservation.entry.take().inspect(|entry| book(&reservation.ledger, entry, &settlement));
-        })
-        .await;
+            book(&reservation.ledger, &reservation.entry.take()?, &settlement)
+        });
+        if let Some(published) = published.await {
+            published.await.ok();
+        }
         cost
     }
 }
@@ -91,7 +112,8 @@ impl Drop for Reservation {
     }
 }
 
-fn book(ledger: &Ledger, entry: &Entry, settlement: &Settlement) {
+/// Returns the task that tells the fleet, if there is one.
+fn book(ledger: &Ledger, entry: &Entry, settlement: &Settlement) -> Option<JoinHandle<()>> {
     let Order { item, offered, .. } = &entry.order;
     if let Some(charged) = settlement.charged.filter(|_| settlement.outcome == Outcome::Overcharged) {
         tracing::warn!("{} cost {charged}, although {offered} was offered", item.url);
@@ -99,4 +121,6 @@ fn book(ledger: &Ledger, entry: &Entry, settlement: &Settlement) {
     if let Err(error) = ledger.close(&mut ledger.store.lock(), entry, settlement) {
         tracing::error!("{offered} stays counted for {}, since state.db cannot be used: {error}", item.url);
     }
+    let (fleet, entry) = (ledger.store.fleet()?.clone(), entry.clone());
+    Some(fleet.owing.clone().spawn(async move { fleet.buying().await.publish(&entry).await }))
 }

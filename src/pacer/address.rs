@@ -33,6 +33,10 @@ impl Pacer {
             Some(address) => address,
             None => look_up.await?.to_string(),
         };
+        let address = match self.store.fleet() {
+            Some(fleet) => fleet.paced_address(name, &address).await?,
+            None => address,
+        };
         // Of two requests that looked the host up side by side, the first decides.
         let address = self.addresses.lock().entry(name.into()).or_insert_with(|| address.into()).clone();
         let row = (name.to_owned(), address.clone());

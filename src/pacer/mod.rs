@@ -2,8 +2,10 @@
 
 mod address;
 mod ceiling;
+mod desk;
 mod lane;
 mod permit;
+mod share;
 #[cfg(test)]
 mod tests;
 
@@ -18,12 +20,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use self::ceiling::Ceiling;
-use self::lane::Lane;
+use self::ceiling::{Ceiling, Standby};
+use self::desk::Desk;
+use self::lane::{Lane, Poll};
 pub use self::permit::Permit;
 use crate::clock::Clock;
-use crate::policy::pace::{By, Claim, Kind, Moment, Step, Ticket};
-use crate::policy::{Reason, Refusal};
+use crate::policy::Refusal;
+use crate::policy::pace::{By, Claim, Kind, Moment, Ticket};
 use crate::store::Store;
 use crate::target::Host;
 
@@ -34,7 +37,9 @@ pub struct Pacer {
     clock: Clock,
     store: Store,
     stopping: CancellationToken,
-    lanes: Mutex<HashMap<Arc<str>, Arc<Lane>>>,
+    lanes: Lanes,
+    /// Present in a fleet.
+    desk: Option<Arc<Desk>>,
     /// By host, where the pace is by address.
     addresses: Mutex<HashMap<Box<str>, Arc<str>>>,
     ceilings: Mutex<Ceilings>,
@@ -42,6 +47,8 @@ pub struct Pacer {
     /// Gives a new lane its seed: a random one, but the same again if it is dropped before it is stored.
     seeds: RandomState,
 }
+
+type Lanes = Arc<Mutex<HashMap<Arc<str>, Arc<Lane>>>>;
 
 /// By domain and gap, with the time of last use.
 type Ceilings = HashMap<(String, Duration), (Arc<Ceiling>, Moment)>;
@@ -51,11 +58,13 @@ struct Place<'a>(&'a Lane, Ticket);
 
 impl Pacer {
     pub fn new(clock: Clock, store: Store, stopping: CancellationToken) -> Self {
+        let lanes = Lanes::default();
         Self {
             clock,
+            desk: store.fleet().map(|fleet| Desk::open(fleet.clone(), lanes.clone(), clock)),
             store,
             stopping,
-            lanes: Mutex::default(),
+            lanes,
             addresses: Mutex::default(),
             ceilings: Mutex::default(),
             tickets: AtomicU64::new(0),
@@ -83,63 +92,31 @@ impl Pacer {
                 By::Domain => self.lane(host.domain()).await?,
                 By::Address => self.lane(&self.address(host, look_up).await?).await?,
             };
-            let mut permit = self.take_turn(lane, claim, deadline, holding).await?;
+            let standby = match claim.settings.domain_gap.filter(|_| self.desk.is_some()) {
+                Some(gap) => {
+                    Some(Standby::new(self.lane(&format!("*.{}", host.domain())).await?, gap, claim, deadline).into())
+                }
+                None => None,
+            };
+            let mut permit = take_turn(lane, claim, deadline, holding).await?;
+            permit.standby = standby;
             permit.ceiling = claim.settings.domain_gap.and_then(|gap| self.ceiling(host, gap));
             if let Some(ceiling) = &permit.ceiling {
                 let patience = deadline.saturating_sub(self.clock.now());
                 let passed = tokio::time::timeout(patience, ceiling.admission.pass(|| async { Ok(()) })).await;
-                passed.map_err(|_| {
-                    let evidence = format!("too many requests are waiting for the hosts of {} together", host.domain());
-                    Refusal::new(Reason::Pace, evidence)
-                        .setting("pace.domain_ceiling")
-                        .retry_after(claim.settings.max_wait)
-                })??;
+                passed.map_err(|_| ceiling::crowded(host.domain(), claim.settings.max_wait))??;
             }
             Ok(permit)
         };
         self.stopping.run_until_cancelled(admitted).await.unwrap_or_else(|| Err(Refusal::stopping()))
     }
 
-    async fn take_turn(
-        &self,
-        lane: Arc<Lane>,
-        claim: &Claim,
-        deadline: Moment,
-        holding: impl FnOnce(Duration, &dyn Fn() -> String),
-    ) -> Result<Permit, Refusal> {
-        let (woken, mut holding) = (Arc::new(Notify::new()), Some(holding));
-        lane.with(|_, queue, _| queue.join(claim.ticket, woken.clone()));
-        let place = Place(&lane, claim.ticket);
-        loop {
-            let waiting = lane.with(|state, queue, now| {
-                let wake_at = match queue.poll(state, claim, now) {
-                    Step::Go => return None,
-                    Step::Until(due) => due,
-                    Step::Blocked => deadline,
-                };
-                Some((now.steady, wake_at, queue.forecast(state, claim, now)))
-            });
-            let Some((now, wake_at, forecast)) = waiting else { break };
-            if now.saturating_add(forecast.wait) >= deadline {
-                return Err(forecast.refusal(&lane.key, claim));
-            }
-            if let Some(holding) = holding.take() {
-                holding(forecast.wait, &|| forecast.why(&lane.key, claim));
-            }
-            tokio::select! {
-                () = woken.notified() => {}
-                () = self.clock.sleep_until(wake_at) => {}
-            }
-        }
-        drop(place);
-        Ok(Permit::new(lane, claim))
-    }
-
     async fn lane(&self, key: &str) -> Result<Arc<Lane>, Refusal> {
         if let Some(lane) = self.lanes.lock().get(key) {
             return Ok(lane.clone());
         }
-        let lane = Lane::load(key.into(), self.seeds.hash_one(key), self.clock, self.store.clone()).await?;
+        let lane =
+            Lane::load(key.into(), self.seeds.hash_one(key), self.clock, self.store.clone(), self.desk.clone()).await?;
         Ok(self.lanes.lock().entry(lane.key.clone()).or_insert_with(|| lane.into()).clone())
     }
 
@@ -158,7 +135,11 @@ impl Pacer {
     pub fn sweep(&self) {
         let long_ago = self.clock.now().saturating_sub(IDLE);
         let mut lanes = self.lanes.lock();
-        lanes.retain(|_, lane| Arc::strong_count(lane) > 1 || lane.with(|state, _, _| state.is_active_since(long_ago)));
+        lanes.retain(|key, lane| {
+            Arc::strong_count(lane) > 1
+                || lane.with(|pace, _| pace.state.is_active_since(long_ago))
+                || self.desk.as_ref().is_some_and(|desk| desk.is_owed(key))
+        });
         self.addresses.lock().retain(|_, address| lanes.contains_key(address));
         drop(lanes);
         self.ceilings.lock().retain(|(_, gap), (ceiling, used)| {
@@ -170,8 +151,44 @@ impl Pacer {
     }
 }
 
+async fn take_turn(
+    lane: Arc<Lane>,
+    claim: &Claim,
+    deadline: Moment,
+    holding: impl FnOnce(Duration, &dyn Fn() -> String),
+) -> Result<Permit, Refusal> {
+    let (woken, mut holding) = (Arc::new(Notify::new()), Some(holding));
+    lane.with(|pace, _| pace.queue.join(claim.ticket, woken.clone()));
+    let place = Place(&lane, claim.ticket);
+    if let Some(desk) = &lane.desk {
+        desk.note(&lane.key);
+        desk.ring();
+    }
+    let link = loop {
+        let link = lane.link()?;
+        match lane.poll(claim, link.as_deref()) {
+            Poll::Go => break link,
+            Poll::Ask => woken.notified().await,
+            Poll::Wait { now, until, forecast } => {
+                if now.saturating_add(forecast.wait) >= deadline {
+                    return Err(forecast.refusal(&lane.key, claim));
+                }
+                if let Some(holding) = holding.take() {
+                    holding(forecast.wait, &|| forecast.why(&lane.key, claim));
+                }
+                tokio::select! {
+                    () = woken.notified() => {}
+                    () = lane.clock.sleep_until(until.unwrap_or(deadline)) => {}
+                }
+            }
+        }
+    };
+    drop(place);
+    Ok(Permit::new(lane, claim, link))
+}
+
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.0.change(|_, queue, _| queue.leave(self.1));
+        self.0.change(|pace, _| pace.queue.leave(self.1));
     }
 }

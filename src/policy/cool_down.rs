@@ -31,6 +31,15 @@ impl CoolDown {
         Self { since: now, length, evidence }
     }
 
+    pub fn ends(&self) -> Timestamp {
+        self.since.checked_add(self.length).unwrap_or(Timestamp::MAX)
+    }
+
+    /// How long from its start it bears on anything.
+    pub fn life(&self) -> Duration {
+        (self.length + REMEMBERED).unsigned_abs()
+    }
+
     fn left(&self, now: Timestamp) -> Option<Duration> {
         Duration::try_from(self.length - now.duration_since(self.since)).ok().filter(|left| !left.is_zero())
     }

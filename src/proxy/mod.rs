@@ -60,7 +60,7 @@ pub struct Proxy {
     policy: watch::Sender<Arc<Policy>>,
     pub audit: Arc<Audit>,
     pub store: Store,
-    pub sites: Sites,
+    pub sites: Arc<Sites>,
     upstream: Arc<Upstream>,
     clients: Clients,
     ledger: Ledger,

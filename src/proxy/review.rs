@@ -120,7 +120,7 @@ impl Proxy {
         }
         marks.retain(|mark| mark.lasts(&judge.limits));
         if is_the_resource && stops(case, &marks) {
-            verdicts.remember(target, &judge.identity.name, marks).await;
+            verdicts.remember(target, &judge.identity.name, marks, case.rules().robots.ttl).await;
         }
     }
 }

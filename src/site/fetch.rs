@@ -107,6 +107,9 @@ impl Services {
         if url.path() == super::ROBOTS_PATH {
             let (origin, providers) = (url.origin().clone(), hosting::providers(&head.headers));
             // Only `check` would miss it.
+            if let Some(fleet) = self.store.fleet() {
+                fleet.save_hosting(url, &providers).await.ok();
+            }
             self.store.call(move |db| db.save_hosting(&origin, &providers)).await.ok();
         }
 

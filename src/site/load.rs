@@ -1,5 +1,6 @@
 //! Gets a site file from the store or, when that is out of date, from the site: redirects, revalidation, retries.
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use http::{StatusCode, header};
@@ -67,10 +68,14 @@ enum Try {
 impl Services {
     /// An error means that the site was not reached at all, which says nothing about the file.
     pub(super) async fn load(&self, policy: &Policy, order: &Order) -> Result<SiteFile, Refusal> {
-        let (url, previous) = (&order.url, self.stored(&order.url).await?);
+        let (url, mut previous) = (&order.url, self.stored(&order.url).await?);
         if let Some(fresh) = previous.as_ref().filter(|file| file.is_fresh(order.ttl)) {
             return Ok(fresh.clone());
         }
+        let _loader = match self.ask_fleet(order, &mut previous).await? {
+            ControlFlow::Break(fresh) => return Ok(fresh),
+            ControlFlow::Continue(loader) => loader,
+        };
         let mut outcome = self.try_once(policy, order, previous.as_ref(), Duration::MAX).await?;
         let mut patience = if order.role == Role::Robots { RETRY_PATIENCE } else { Duration::ZERO };
         for pause in BACK_OFF {
@@ -93,6 +98,7 @@ impl Services {
             Try::Failed { cause, .. } => (SiteFile::failed(last_good, cause, Timestamp::now()), Vec::new()),
         };
         urls.push(url.clone());
+        self.share(&urls, &file).await;
         let record = file.record.clone();
         if let Err(failure) =
             self.store.call(move |db| urls.iter().try_for_each(|url| db.save_site_file(url, &record))).await
@@ -175,8 +181,12 @@ impl Services {
                 named_by = NamedBy::Site;
             }
             if next.path() == url.path() && next.origin() != url.origin() {
-                let stored = self.stored(&next).await?;
-                if let Some(file) = stored.filter(|file| file.record.failure.is_none() && file.is_fresh(ttl)) {
+                let serves = |file: &SiteFile| file.record.failure.is_none() && file.is_fresh(ttl);
+                let stored = match self.stored(&next).await?.filter(serves) {
+                    None => self.shared(&next).await?.filter(serves),
+                    own => own,
+                };
+                if let Some(file) = stored {
                     let note = Some(format!("redirects to {}, whose stored copy serves", next.masked()));
                     return Ok(Try::Answered { file: file.into(), status: answer.status.as_u16(), note, aliases });
                 }

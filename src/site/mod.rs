@@ -7,11 +7,11 @@ mod load;
 mod optouts;
 mod registry;
 mod robots;
+mod shared;
 mod shelf;
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -30,7 +30,9 @@ use crate::policy::optout::Registry;
 use crate::policy::{Policy, Refusal};
 use crate::signal::llms_txt::Guide;
 use crate::signal::{Reservation, ai_txt, tdmrep};
+pub use crate::store::Forgotten;
 use crate::store::Store;
+use crate::store::fleet::News;
 use crate::target::{Host, Origin, Target};
 use crate::upstream::{NamedBy, Upstream};
 use crate::verdicts::Verdicts;
@@ -56,8 +58,8 @@ pub struct Services {
 }
 
 impl Sites {
-    pub fn new(services: Services) -> Self {
-        Self {
+    pub fn new(services: Services) -> Arc<Self> {
+        let sites = Arc::new(Self {
             services,
             robots: Shelf::new(),
             tdmrep: Shelf::new(),
@@ -65,7 +67,18 @@ impl Sites {
             llms_txt: Shelf::new(),
             licences: Shelf::new(),
             registries: Registries::default(),
+        });
+        if let Some(fleet) = sites.services.store.fleet() {
+            let sites = sites.clone();
+            fleet.listen(move |news| {
+                if let News::Forget { host } = news
+                    && let Ok(host) = host.parse()
+                {
+                    sites.unshelve(&host);
+                }
+            });
         }
+        sites
     }
 
     /// The robots.txt of `origin`, fetched under `policy` and read for `token`.
@@ -94,6 +107,11 @@ impl Sites {
 
     /// Who served the robots.txt of `origin`, if it has ever answered.
     pub async fn hosting(&self, origin: &Origin) -> Result<Option<Vec<Provider>>, Refusal> {
+        if let Some(fleet) = self.services.store.fleet()
+            && let Some(providers) = fleet.hosting(&origin.file(ROBOTS_PATH)).await?
+        {
+            return Ok(Some(providers));
+        }
         let origin = origin.clone();
         self.services.store.call(move |db| db.hosting(&origin)).await
     }
@@ -102,20 +120,18 @@ impl Sites {
     pub async fn forget(&self, host: &Host) -> Result<Forgotten, Refusal> {
         let Services { store, audit, upstream, .. } = &self.services;
         let forgotten = forget_stored(store, &upstream.verdicts, audit, host).await?;
+        self.unshelve(host);
+        Ok(forgotten)
+    }
+
+    fn unshelve(&self, host: &Host) {
         self.robots.forget(host);
         self.tdmrep.forget(host);
         self.ai_txt.forget(host);
         self.llms_txt.forget(host);
         self.licences.forget(host);
         self.registries.forget(host);
-        Ok(forgotten)
     }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Forgotten {
-    pub files: usize,
-    pub verdicts: usize,
 }
 
 /// All there is to forget when no proxy is running.
@@ -126,13 +142,11 @@ pub async fn forget_stored(
     host: &Host,
 ) -> Result<Forgotten, Refusal> {
     audit.write(&Forget { domain: host.as_str() })?;
-    let (verdicts, host) = (verdicts.forget(host).await?, host.clone());
-    let forgetting = store.call(move |db| {
-        db.forget_hosting(&host)?;
-        Ok(Forgotten {
-            verdicts: verdicts + db.forget_payment_stops(host.domain())?,
-            files: db.forget_site_files(&host)?,
-        })
-    });
-    forgetting.await
+    // The fleet's copies go first, or they would be read back at once.
+    let shared = match store.fleet() {
+        Some(fleet) => fleet.forget(host).await?,
+        None => 0,
+    };
+    let own = verdicts.forget(host).await?;
+    Ok(Forgotten { files: own.files.max(shared), ..own })
 }

@@ -3,6 +3,7 @@
 mod archived;
 mod blocks;
 mod hosting;
+pub mod fleet;
 mod pace;
 mod payments;
 mod scope;
@@ -16,12 +17,16 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension};
+use serde::{Deserialize, Serialize};
 
 pub use self::blocks::Blocked;
+use self::fleet::Fleet;
 pub use self::payments::{Entry, Purchases};
 pub use self::site_files::{Copy, SiteFileRecord};
+pub use self::verdicts::Verdict;
 use crate::disk::unblock;
 use crate::policy::{Reason, Refusal};
+use crate::target::Host;
 
 /// `PRAGMA user_version` counts how many of these have run. A released step is never edited.
 const MIGRATIONS: &[&str] = &[
@@ -54,7 +59,10 @@ const MIGRATIONS: &[&str] = &[
 ];
 
 #[derive(Clone)]
-pub struct Store(Arc<Mutex<Db>>);
+pub struct Store {
+    db: Arc<Mutex<Db>>,
+    fleet: Option<Arc<Fleet>>,
+}
 
 /// The open database. Its methods block, so async code reaches them through [`Store::call`].
 pub struct Db(Connection);
@@ -66,14 +74,19 @@ impl Store {
             connection.busy_timeout(Duration::from_secs(5))?;
             connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
             migrate(&mut connection, MIGRATIONS)?;
-            anyhow::Ok(Self(Arc::new(Mutex::new(Db(connection)))))
+            anyhow::Ok(Self { db: Arc::new(Mutex::new(Db(connection))), fleet: None })
         };
         open().with_context(|| format!("cannot use {}", path.display()))
     }
 
     /// For start-up, when there is nothing else to get on with.
     pub fn lock(&self) -> parking_lot::MutexGuard<'_, Db> {
-        self.0.lock()
+        self.db.lock()
+    }
+
+    /// Present with `--redis`.
+    pub fn fleet(&self) -> Option<&Arc<Fleet>> {
+        self.fleet.as_ref()
     }
 
     pub async fn call<T: Send + 'static>(
@@ -95,6 +108,22 @@ impl Db {
 
     pub fn set_setting(&self, key: &str, value: &str) -> rusqlite::Result<()> {
         self.0.execute("REPLACE INTO settings VALUES (?, ?)", [key, value]).map(drop)
+    }
+}
+
+/// How much was dropped.
+#[derive(Serialize, Deserialize)]
+pub struct Forgotten {
+    pub files: usize,
+    pub verdicts: usize,
+}
+
+impl Db {
+    /// Drops what is known of `host` and its subdomains, but for the pace.
+    pub fn forget(&self, host: &Host) -> rusqlite::Result<Forgotten> {
+        self.forget_hosting(host)?;
+        let verdicts = self.forget_verdicts(host)? + self.forget_payment_stops(host.domain())?;
+        Ok(Forgotten { files: self.forget_site_files(host)?, verdicts })
     }
 }
 

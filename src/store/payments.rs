@@ -4,8 +4,8 @@
 use jiff::Timestamp;
 use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::Db;
 use crate::policy::Refusal;
@@ -38,12 +38,12 @@ pub const TABLES: &str = "
 pub struct Entry {
     number: i64,
     /// It counts in this time's day and month, whenever it is settled.
-    time: Timestamp,
+    pub(super) time: Timestamp,
     pub order: Order,
 }
 
 /// The purchases of one day, host and client.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Purchases {
     pub day: String,
     pub host: String,
@@ -138,11 +138,26 @@ impl Db {
 
     /// From the day `since` to the day `until`, oldest first.
     pub fn purchases(&self, since: &str, until: &str) -> Result<Vec<Purchases>> {
-        let sql = "
-            SELECT day, host, client, currency, count(*) AS purchases, sum(micros) AS spent,
+        self.purchases_where("day BETWEEN ? AND ?", [since, until])
+    }
+
+    /// The purchases that `entry` is counted among, which may be none.
+    pub(super) fn purchases_like(&self, Entry { order, time, .. }: &Entry) -> Result<Purchases> {
+        let (day, host, client) = (Per::Day.period(*time), order.item.host.clone(), order.item.client.clone());
+        let group = (&day, &host, &client, order.offered.currency.to_string());
+        let found = self.purchases_where("(day, host, client, currency) = (?, ?, ?, ?)", group)?.pop();
+        let nothing = order.offered.with(0);
+        let none = Purchases { day, host, client, purchases: 0, spent: nothing, unconfirmed: nothing, overcharged: 0 };
+        Ok(found.unwrap_or(none))
+    }
+
+    fn purchases_where(&self, condition: &str, values: impl rusqlite::Params) -> Result<Vec<Purchases>> {
+        let sql = format!(
+            "SELECT day, host, client, currency, count(*) AS purchases, sum(micros) AS spent,
                 sum(micros * (outcome IN ('reserved', 'unknown'))) AS unconfirmed,
                 sum(outcome = 'overcharged') AS overcharged
-            FROM payments WHERE day BETWEEN ? AND ? GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4";
+            FROM payments WHERE {condition} GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4"
+        );
         let purchases = |row: &Row| {
             Ok(Purchases {
                 day: row.get("day")?,
@@ -154,7 +169,7 @@ impl Db {
                 overcharged: row.get("overcharged")?,
             })
         };
-        self.0.prepare(sql)?.query_map([since, until], purchases)?.collect()
+        self.0.prepare_cached(&sql)?.query_map(values, purchases)?.collect()
     }
 
     /// Who has spent what of `budget` in its present period, the most first.
@@ -177,28 +192,39 @@ impl Db {
 }
 
 fn books(db: &Connection, settings: &Settings, order: &Order, now: Timestamp) -> Result<Books> {
-    let (item, currency) = (&order.item, order.offered.currency.to_string());
-    let mut total =
-        db.prepare_cached("SELECT micros FROM spending WHERE currency = ? AND period = ? AND kind = ? AND holder = ?")?;
-    let spent = settings.budgets.iter().map(|budget| {
-        let Account { period, kind, holder } = budget.account(item, now);
-        let micros = total.query_row((&currency, period, kind, holder), |row| row.get(0)).optional()?;
-        Ok(micros.map_or(0, i64::cast_unsigned))
-    });
+    let item = &order.item;
+    let spent = settings.budgets.iter().map(|budget| spent(db, order, &budget.account(item, now)));
+    Ok(Books {
+        spent: spent.collect::<Result<_>>()?,
+        bought_today: bought(db, &Per::Day.period(now), &item.key)?,
+        stops: stops(db, Some(&item.domain))?,
+    })
+}
+
+pub(super) fn spent(db: &Connection, order: &Order, Account { period, kind, holder }: &Account) -> Result<u64> {
+    let sql = "SELECT micros FROM spending WHERE currency = ? AND period = ? AND kind = ? AND holder = ?";
+    let account = (order.offered.currency.to_string(), period, kind, holder);
+    Ok(db.prepare_cached(sql)?.query_row(account, |row| row.get(0)).optional()?.map_or(0, i64::cast_unsigned))
+}
+
+pub(super) fn bought(db: &Connection, day: &str, key: &str) -> Result<u32> {
+    db.prepare_cached("SELECT count(*) FROM payments WHERE day = ? AND key = ?")?
+        .query_row([day, key], |row| row.get(0))
+}
+
+/// Those that may bear on `domain`, or else all.
+pub(super) fn stops(db: &Connection, domain: Option<&str>) -> Result<Vec<Stop>> {
     let stop = |row: &Row| {
         let (cause, since) = (parsed(row, "cause")?, parsed(row, "since")?);
         Ok(Stop { cause, since, domain: row.get("domain")?, key: row.get("key")? })
     };
-    Ok(Books {
-        spent: spent.collect::<Result<_>>()?,
-        bought_today: db
-            .prepare_cached("SELECT count(*) FROM payments WHERE day = ? AND key = ?")?
-            .query_row((Per::Day.period(now), &item.key), |row| row.get(0))?,
-        stops: db
+    match domain {
+        Some(domain) => db
             .prepare_cached("SELECT * FROM payment_stops WHERE domain = ? OR cause = ?")?
-            .query_map((&item.domain, Cause::Billing.to_string()), stop)?
-            .collect::<Result<_>>()?,
-    })
+            .query_map((domain, Cause::Billing.to_string()), stop)?
+            .collect(),
+        None => db.prepare("SELECT * FROM payment_stops")?.query_map([], stop)?.collect(),
+    }
 }
 
 fn count(db: &Connection, Entry { order, time, .. }: &Entry, micros: i64) -> Result<()> {

@@ -13,6 +13,14 @@ const BATCH: usize = 500;
 
 impl Store {
     pub async fn past(&self, target: &Target) -> Result<Past, Refusal> {
+        let own = self.own_past(target).await?;
+        match self.fleet() {
+            Some(fleet) => fleet.past(own, Key::of(target), &Key::naming(target).collect::<Vec<_>>()).await,
+            None => Ok(own),
+        }
+    }
+
+    async fn own_past(&self, target: &Target) -> Result<Past, Refusal> {
         let (Key(key), names) = (Key::of(target), Key::naming(target));
         self.call(move |db| {
             let mut linked = false;
@@ -40,12 +48,18 @@ impl Store {
             })
             .await?;
         }
-        Ok(())
+        match self.fleet() {
+            Some(fleet) => fleet.add_links(&keys).await,
+            None => Ok(()),
+        }
     }
 
-    pub async fn add_delivery(&self, Key(key): Key, delivery: Delivery) -> Result<(), Refusal> {
-        let row = (key, delivery.time.as_second(), delivery.harvest);
-        self.call(move |db| db.0.prepare_cached("REPLACE INTO delivered VALUES (?, ?, ?)")?.execute(row).map(drop))
-            .await
+    pub async fn add_delivery(&self, key: Key, delivery: Delivery) -> Result<(), Refusal> {
+        let row = (key.0, delivery.time.as_second(), delivery.harvest.clone());
+        self.call(move |db| db.0.prepare_cached("REPLACE INTO delivered VALUES (?, ?, ?)")?.execute(row)).await?;
+        match self.fleet() {
+            Some(fleet) => fleet.add_delivery(key, &delivery).await,
+            None => Ok(()),
+        }
     }
 }

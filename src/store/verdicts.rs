@@ -2,12 +2,29 @@
 
 use jiff::Timestamp;
 use rusqlite::OptionalExtension;
+use serde::{Deserialize, Serialize};
 
 use super::{Db, UNDER_HOST, to_json};
 use crate::policy::cool_down::CoolDown;
 use crate::policy::mark::Mark;
 use crate::target::{Host, Target};
 use crate::text::sha256;
+
+/// What a URL showed to the crawler called `token`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Verdict {
+    pub host: String,
+    url: String,
+    token: String,
+    seen: Timestamp,
+    marks: Vec<Mark>,
+}
+
+impl Verdict {
+    pub fn new(url: &Target, token: &str, seen: Timestamp, marks: Vec<Mark>) -> Self {
+        Self { host: url.host().without_www().to_owned(), url: digest(url), token: token.to_owned(), seen, marks }
+    }
+}
 
 impl Db {
     /// What `url` showed to the crawler called `token`, and when.
@@ -19,8 +36,8 @@ impl Db {
         Ok(row.and_then(|(seen, marks)| Timestamp::from_millisecond(seen).ok().zip(serde_json::from_str(&marks).ok())))
     }
 
-    pub fn save_verdict(&self, url: &Target, token: &str, seen: Timestamp, marks: &[Mark]) -> rusqlite::Result<()> {
-        let row = (url.host().without_www(), digest(url), token, seen.as_millisecond(), to_json(&marks)?);
+    pub fn save_verdict(&self, Verdict { host, url, token, seen, marks }: &Verdict) -> rusqlite::Result<()> {
+        let row = (host, url, token, seen.as_millisecond(), to_json(marks)?);
         self.0.prepare_cached("REPLACE INTO verdicts VALUES (?, ?, ?, ?, ?)")?.execute(row).map(drop)
     }
 

@@ -8,6 +8,7 @@ mod browser;
 mod certificates;
 mod crawl;
 mod crawlers;
+mod fleet;
 mod harvest;
 mod log_tools;
 mod settings;

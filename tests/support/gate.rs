@@ -7,6 +7,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use serde_json::Value;
 
+use super::redis::{self, Redis};
 use super::{Got, Scraper, eventually, pki};
 
 /// Lifts the pace for the test sites, in tests that are about something else.
@@ -23,7 +24,11 @@ pub fn client(name: &str) -> String {
 }
 
 /// A policy file and a state directory.
-pub struct Home(tempfile::TempDir, Vec<(String, String)>);
+pub struct Home {
+    folder: tempfile::TempDir,
+    variables: Vec<(String, String)>,
+    redis: Option<Redis>,
+}
 
 /// A running `politegate serve`. It is killed when dropped.
 pub struct Gate {
@@ -33,11 +38,29 @@ pub struct Gate {
     pub home: Home,
 }
 
-struct Process(Child);
+pub(super) struct Process(pub Child);
 
 impl Home {
+    /// With `POLITEGATE_TEST_REDIS` set it gets a Redis of its own, so one set of tests serves both back ends.
     pub fn new(policy: &str) -> Self {
-        let home = Self(tempfile::tempdir().unwrap(), Vec::new());
+        match std::env::var_os("POLITEGATE_TEST_REDIS").map(|_| Redis::start(redis::DURABLE)) {
+            Some(redis) => {
+                let home = Self::in_fleet(policy, &redis.url());
+                Self { redis: Some(redis), ..home }
+            }
+            None => Self::embedded(policy),
+        }
+    }
+
+    /// For one instance of the fleet at `redis_url`.
+    pub fn in_fleet(policy: &str, redis_url: &str) -> Self {
+        let mut home = Self::embedded(policy);
+        home.set_variable("POLITEGATE_REDIS", redis_url);
+        home
+    }
+
+    pub fn embedded(policy: &str) -> Self {
+        let home = Self { folder: tempfile::tempdir().unwrap(), variables: Vec::new(), redis: None };
         home.write("site-ca.pem", pki::SITE_CA.pem());
         home.set_policy(policy);
         home
@@ -58,11 +81,11 @@ impl Home {
 
     /// For the commands that are started from now on.
     pub fn set_variable(&mut self, name: &str, value: &str) {
-        self.1.push((name.to_owned(), value.to_owned()));
+        self.variables.push((name.to_owned(), value.to_owned()));
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -79,7 +102,7 @@ impl Home {
             }
         }
         command.env("POLITEGATE_POLICY", self.path("policy.yaml")).env("POLITEGATE_STATE", self.path("state"));
-        command.current_dir(self.0.path()).envs(self.1.clone()).stdin(Stdio::null()).args(args);
+        command.current_dir(self.folder.path()).envs(self.variables.clone()).stdin(Stdio::null()).args(args);
         command
     }
 

@@ -29,6 +29,12 @@ pub fn server(offers: &[&str]) -> Arc<ServerConfig> {
     config.into()
 }
 
+/// A certificate for this machine and its key, in PEM.
+pub fn loopback_pem() -> (String, String) {
+    let (key, params) = (KeyPair::generate().unwrap(), CertificateParams::new(["127.0.0.1".into()]).unwrap());
+    (params.signed_by(&key, &*SITE_CA).unwrap().pem(), key.serialize_pem())
+}
+
 pub fn client(trusted_pem: &str, alpn: &str) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(trusted_pem.as_bytes()).unwrap()).unwrap();

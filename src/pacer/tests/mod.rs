@@ -3,12 +3,14 @@
 mod listening;
 mod methods;
 mod property;
+mod sharing;
 mod waiting;
 
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::*;
+use crate::policy::Reason;
 use crate::policy::pace::{Asked, Feedback, Interval, Settings};
 use crate::robots::{File, Rules};
 

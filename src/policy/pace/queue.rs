@@ -95,6 +95,20 @@ impl<W> Queue<W> {
         self.turn.as_ref().is_some_and(|turn| turn.ticket == ticket)
     }
 
+    /// Whether any request has the turn.
+    pub fn is_sending(&self) -> bool {
+        self.turn.is_some()
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.in_flight
+    }
+
+    /// The kind that is served next.
+    pub fn first_kind(&self) -> Option<Kind> {
+        self.waiting.keys().next().map(|ticket| ticket.kind)
+    }
+
     pub fn end_turn(&mut self, ticket: Ticket) {
         self.turn.take_if(|turn| turn.ticket == ticket);
     }

@@ -156,10 +156,7 @@ impl State {
 
     /// The request's head was written.
     pub fn sent(&mut self, claim: &Claim, now: Now) -> Sent {
-        let (day, _) = days(now.wall);
-        self.on_day = if self.day == day { self.on_day + 1 } else { 1 };
-        self.day = day;
-        self.requests += 1;
+        self.count(now.wall);
         if let Some(pause) = claim.settings.pause.filter(|_| claim.ticket.kind != Kind::Subresource) {
             self.since_pause = if self.since_pause < pause.every { self.since_pause + 1 } else { 1 };
         }
@@ -167,6 +164,46 @@ impl State {
             self.last_page = Some(now.steady);
         }
         self.knocked(now.steady)
+    }
+
+    /// One more request, on the day of `wall`.
+    pub fn count(&mut self, wall: Moment) {
+        let (day, _) = days(wall);
+        self.on_day = if self.day == day { self.on_day + 1 } else { 1 };
+        self.day = day;
+        self.requests += 1;
+    }
+
+    /// Nobody knows what was sent up to `moment`, so every gap runs from then at the earliest.
+    pub fn presume_page(&mut self, moment: Moment) {
+        self.last_request = self.last_request.max(Some(moment));
+        self.last_page = self.last_page.max(Some(moment));
+    }
+
+    /// Two accounts of one host as one, which has the later of each deadline. For the rest, the account that has
+    /// seen more requests is taken, or else this one.
+    pub fn merged(self, other: Self) -> Self {
+        let fuller = if other.requests > self.requests {
+            Self { back_off: self.back_off.max(other.back_off), ..other }
+        } else {
+            self
+        };
+        let (day, on_day) = (self.day, self.on_day).max((other.day, other.on_day));
+        Self {
+            last_request: self.last_request.max(other.last_request),
+            last_page: self.last_page.max(other.last_page),
+            backed_off_at: self.backed_off_at.max(other.backed_off_at),
+            retry_at: self.retry_at.max(other.retry_at),
+            renewed_at: self.renewed_at.max(other.renewed_at),
+            day,
+            on_day,
+            ..fuller
+        }
+    }
+
+    /// Whether the site has asked for no requests at `moment`.
+    pub fn is_paused_at(&self, moment: Moment) -> bool {
+        self.retry_at.max(self.renewed_at) > Some(moment)
     }
 
     /// A connection was tried and no request followed. That is spaced like one, but not counted.

@@ -11,7 +11,7 @@ const MOST_WITHHELD: usize = 3;
 const PAUSE: SignedDuration = SignedDuration::from_hours(1);
 
 /// Something that happened when a page was bought.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stop {
     pub cause: Cause,
     pub since: Timestamp,
