@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
+use serde_json::{Value, json};
 use support::{FAST, Gate, History, Home, Site, days_ago, files_under};
 
 const DAYS: i64 = 30;
@@ -30,21 +30,24 @@ async fn main() {
 
     for state in ["plain", "compressed"] {
         if state == "compressed" {
-            measure(&home, "compress and archive", Some(records), &["archive", "--archive", &archive]);
+            measure(&home, "compress and archive", Some(records), &["log", "archive", "--archive", &archive]);
         }
         let log = home.path("state/audit/queries");
         let bytes: u64 = files_under(&log).iter().map(|name| log.join(name).metadata().unwrap().len()).sum();
         println!("\n{records} records over {DAYS} days, {state}: {} MiB", bytes >> 20);
         let all = Some(records);
-        measure(&home, "verify", all, &["verify"]);
+        measure(&home, "verify", all, &["log", "verify"]);
+        measure(&home, "report, in all three forms", all, &["report", "--html", "r.html", "--json", "r.json"]);
+        let report: Value = serde_json::from_slice(&fs::read(home.path("r.json")).unwrap()).unwrap();
+        assert_eq!(report["requests"], records / 2);
         let printed =
-            measure(&home, "search, every record as JSON", all, &["search", "--event", "send,query", "--json"]);
+            measure(&home, "search, every record as JSON", all, &["log", "search", "--event", "send,query", "--json"]);
         assert_eq!(printed, records / 2 * 2);
-        measure(&home, "search, every query as a table", all, &["search"]);
-        measure(&home, "search, every query as CSV", all, &["search", "--csv"]);
-        measure(&home, "search, one host", all, &["search", "--host", "site-7.example"]);
-        measure(&home, "search, one day", None, &["search", "--since", &day, "--until", &day]);
-        assert_eq!(measure(&home, "search, one id", None, &["search", "--id", &last_id, "--json"]), 1);
+        measure(&home, "search, every query as a table", all, &["log", "search"]);
+        measure(&home, "search, every query as CSV", all, &["log", "search", "--csv"]);
+        measure(&home, "search, one host", all, &["log", "search", "--host", "site-7.example"]);
+        measure(&home, "search, one day", None, &["log", "search", "--since", &day, "--until", &day]);
+        assert_eq!(measure(&home, "search, one id", None, &["log", "search", "--id", &last_id, "--json"]), 1);
     }
 }
 
@@ -75,10 +78,10 @@ async fn write_log(requests: u64) -> (Home, String) {
     (home, query["id"].as_str().unwrap().to_owned())
 }
 
-/// Runs `politegate log ARGS`, which reads `records`, and counts the lines that it prints.
+/// Runs `politegate ARGS`, which reads `records`, and counts the lines that it prints.
 fn measure(home: &Home, name: &str, records: Option<u64>, args: &[&str]) -> u64 {
     let started = Instant::now();
-    let mut child = home.command(&[&["log"], args].concat()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut child = home.command(args).stdout(Stdio::piped()).spawn().unwrap();
     let status = format!("/proc/{}/status", child.id());
     // The kernel keeps the high-water mark, so the last look before the end has it.
     let peak = thread::spawn(move || {

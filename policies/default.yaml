@@ -53,6 +53,7 @@ pace:                               # docs/pacing.md
 
 audit:
   retention: {queries: 3y, payments: 7y, robots: 90d, optouts: 1y, overrides: 90d, pii: 1y, blocks: forever, policy: forever}
+
 # scope:                            # without it, the whole public web
 #   seeds: ["https://example.org/"]
 #   linked_only: true

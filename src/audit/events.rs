@@ -178,7 +178,7 @@ impl Record {
             personal_data: Vec::new(),
             quote: None,
             paid: None,
-            mode: "enforce",
+            mode: policy.mode.name(),
             purposes: policy.purposes,
             policy: policy.hash.clone(),
         }

@@ -27,7 +27,7 @@ use self::chain::{Chain, Entry};
 use self::events::{Event, OptOut, Pii, Record, Stream};
 pub use self::keep::{Keeper, PruneOrder, Pruned};
 pub use self::key::{PUBLIC_KEY_FILE, PublicKey};
-pub use self::query::Query;
+pub use self::query::{Ended, Query};
 pub use self::tally::Tally;
 use crate::disk;
 use crate::policy::{Reason, Refusal};

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::events::{Decision, Ends, Record, Send};
@@ -18,12 +19,20 @@ pub struct Query {
     record: Record,
     started: Instant,
     sends: Arc<AtomicU32>,
+    heir: Option<oneshot::Sender<Ended>>,
+}
+
+/// The record of an observed request that is over, and lacks only its verdict. It too is written when dropped.
+pub struct Ended {
+    audit: Arc<Audit>,
+    record: Box<Record>,
+    concluded: bool,
 }
 
 impl Query {
     pub fn begin(audit: &Arc<Audit>, policy: &Policy, method: &str, url: String) -> Self {
         let record = Record::new(audit.instance.clone(), policy, method, url);
-        Self { audit: audit.clone(), record, started: Instant::now(), sends: Arc::default() }
+        Self { audit: audit.clone(), record, started: Instant::now(), sends: Arc::default(), heir: None }
     }
 
     /// Starts the record afresh for `client` under `policy`. Only what the request itself said is kept.
@@ -63,6 +72,13 @@ impl Query {
         Ok(())
     }
 
+    /// Once the request is over, its record goes to the receiver instead of the log.
+    pub fn defer(&mut self) -> oneshot::Receiver<Ended> {
+        let (heir, ended) = oneshot::channel();
+        self.heir = Some(heir);
+        ended
+    }
+
     pub fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
@@ -86,7 +102,32 @@ impl Drop for Query {
         if self.sends.load(Relaxed) == 0 {
             record.wait_ms = record.duration_ms;
         }
-        self.audit.finish(record);
+        match self.heir.take() {
+            Some(heir) => {
+                drop(heir.send(Ended { audit: self.audit.clone(), record: record.clone().into(), concluded: false }))
+            }
+            None => self.audit.finish(record),
+        }
+    }
+}
+
+impl Ended {
+    /// Writes the record, with the verdict that is in `notes`.
+    pub fn conclude(mut self, notes: Record) {
+        let record = &mut self.record;
+        (record.robots, record.inspected, record.personal_data) = (notes.robots, notes.inspected, notes.personal_data);
+        record.findings.append(notes.findings);
+        self.concluded = true;
+    }
+}
+
+impl Drop for Ended {
+    fn drop(&mut self) {
+        if !self.concluded {
+            let remark = Refusal::new(Reason::Overloaded, "the proxy stopped before this request had been judged");
+            self.record.findings.advise(&remark);
+        }
+        self.audit.finish(&self.record);
     }
 }
 

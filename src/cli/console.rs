@@ -26,8 +26,12 @@ pub fn introduction(loaded: &Loaded) -> String {
         let budgets: Vec<_> = payments.budgets.iter().map(ToString::to_string).collect();
         format!("\npayments:  up to {} a page, within {}", payments.max_price, budgets.join(" and "))
     });
+    let observing = match loaded.policy.mode.observes() {
+        true => "mode:      observe: requests leave unchanged and at once, and only site files are fetched as us\n",
+        false => "",
+    };
     format!(
-        "identity:  {}{operator}\npurposes:  {} (opt-outs are weighed against these; --purpose sets them){}",
+        "{observing}identity:  {}{operator}\npurposes:  {} (opt-outs are weighed against these; --purpose sets them){}",
         loaded.policy.identity.user_agent(),
         loaded.policy.purposes,
         payments.unwrap_or_default()

@@ -46,15 +46,16 @@ impl Env {
         // Shells that were set up for another CA go on using their files.
         let folder = self.state.folder()?.join("client").join(&sha256(ca_pem.as_bytes())[..12]);
         disk::create_private_folder(&folder)?;
-        mention_bypassed_hosts();
-        show!("{}", launch::prepare(&proxy, &ca_pem, &folder)?.shell_exports().trim_end())?;
+        let bypassed = launch::bypassed_hosts();
+        mention_bypassed_hosts(&bypassed, false);
+        show!("{}", launch::prepare(&proxy, &ca_pem, &folder, bypassed)?.shell_exports().trim_end())?;
         Ok(Exit::FINE)
     }
 }
 
-pub fn mention_bypassed_hosts() {
-    let bypassed = launch::bypassed_hosts();
+pub fn mention_bypassed_hosts(bypassed: &[String], isolated: bool) {
     if !bypassed.is_empty() {
-        say!("NO_PROXY lets these hosts past the proxy, unchecked and unlogged: {}", printable(&bypassed.join(", ")));
+        let so = if isolated { "which under --isolate leads nowhere" } else { "unchecked and unlogged" };
+        say!("NO_PROXY lets these hosts past the proxy, {so}: {}", printable(&bypassed.join(", ")));
     }
 }

@@ -10,6 +10,7 @@ macro_rules! say {
     ($($format:tt)*) => { drop(std::io::Write::write_all(&mut anstream::stderr(), (format!($($format)*) + "\n").as_bytes())) };
 }
 
+mod audit;
 mod check;
 mod client;
 mod console;
@@ -17,17 +18,20 @@ mod env;
 mod forget;
 mod health;
 mod identity;
+mod log;
 mod judge;
 mod log;
 mod policy;
 mod reload;
 mod remote;
+mod report;
 mod run;
 mod serve;
 mod sitemap;
 mod spend;
 mod start;
 mod state;
+mod tool;
 
 use std::io;
 use std::process::ExitCode;
@@ -39,6 +43,7 @@ use clap::Parser;
 
 use self::console::ALARM;
 use crate::audit::{Audit, Keeper};
+use crate::launch::Cell;
 
 /// An HTTP(S) proxy that makes an unmodified scraper a responsible one
 #[derive(Parser)]
@@ -48,6 +53,10 @@ enum Command {
     Serve(serve::Serve),
     /// Run a command with its web traffic going through the proxy
     Run(run::Run),
+    /// Run a command with its web traffic observed, and report what it did wrong
+    Audit(audit::Audit),
+    /// Report on any period, client or host of the audit log
+    Report(report::Report),
     /// Print shell exports that send programs through a running proxy
     Env(env::Env),
     /// Say whether each URL would be allowed, and why
@@ -72,6 +81,9 @@ enum Command {
     /// Give a team access to a gateway
     #[command(subcommand)]
     Client(client::ClientCommand),
+    /// The second process of --isolate
+    #[command(hide = true)]
+    Cell(Cell),
 }
 
 #[derive(Clone, Copy)]
@@ -90,6 +102,7 @@ struct Session {
     keeper: Option<Arc<Keeper>>,
     /// Has the policy read again, whether or not its files have changed.
     reload: Arc<tokio::sync::Notify>,
+    keeper: Option<Arc<Keeper>>,
 }
 
 /// Runs the command that the process was started with.
@@ -97,7 +110,12 @@ pub fn main() -> ExitCode {
     let command = Command::parse();
     let diagnostics = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
     diagnostics.with_max_level(tracing::Level::INFO).with_target(false).init();
-    let exit = execute(command).unwrap_or_else(|error| {
+    let outcome = match command {
+        // A namespace can be entered only while there is no other thread.
+        Command::Cell(cell) => cell.enter().map(|()| Exit::UNUSABLE),
+        command => execute(command),
+    };
+    let exit = outcome.unwrap_or_else(|error| {
         // As when the output goes to `head`.
         if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
             say!("{ALARM}error:{ALARM:#} {error:#}");
@@ -116,6 +134,8 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
         match command {
             Command::Serve(serve) => serve.run(&mut session).await,
             Command::Run(run) => run.run(&mut session).await,
+            Command::Audit(audit) => audit.run(&mut session).await,
+            Command::Report(report) => report.run().await,
             Command::Env(env) => env.run().await,
             Command::Check(check) => check.run(&mut session).await,
             Command::Sitemap(sitemap) => sitemap.run(&mut session).await,
@@ -126,6 +146,7 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
             Command::Health(health) => health.run().await,
             Command::Policy(policy) => policy.run(),
             Command::Client(client) => client.run(),
+            Command::Cell(_) => Ok(Exit::UNUSABLE),
         }
     });
     runtime.shutdown_timeout(Duration::from_secs(2));

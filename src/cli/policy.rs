@@ -35,7 +35,7 @@ impl PolicyCommand {
                 show!("the policy is valid\n{}", console::introduction(&loaded))?;
                 show!("blocked:   {blocked}\nsites:     {sites}\nhash:      {}", loaded.policy.hash)?;
                 loaded.retention.warning().inspect(|warning| say!("warning: {warning}"));
-                if !loaded.has_contact {
+                if loaded.lacks_contact() {
                     say!("note: it has no identity.contact or identity.url, so it needs --contact to run");
                 }
             }

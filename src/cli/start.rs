@@ -35,10 +35,10 @@ pub fn load_policy(flags: &Flags) -> anyhow::Result<Loaded> {
     with_contact(config::load(flags)?)
 }
 
-/// Nothing is sent to a site whose owner would have no way to complain.
+/// Nothing is crawled in our name unless the site's owner has a way to complain.
 pub fn with_contact(loaded: Loaded) -> anyhow::Result<Loaded> {
     ensure!(
-        loaded.has_contact,
+        !loaded.lacks_contact(),
         "sites need a way to reach you: give --contact you@example.org (or a URL), or identity.contact in the policy"
     );
     Ok(loaded)
@@ -92,6 +92,10 @@ impl Session {
         audit
             .policy_loaded(loaded, &mut store.lock())
             .with_context(|| format!("cannot log in {}", audit.folder().display()))?;
+        let needs_holding = |policy: &Policy| policy.scope.linked_only || policy.scope.revisit.is_some();
+        if loaded.policy.and_clients().any(|policy| policy.mode.observes() && needs_holding(policy)) {
+            tracing::warn!("scope.linked_only and scope.revisit are not judged for requests that are only observed");
+        }
         let key = key_for(&loaded.policy, &state.certs()?)?;
         Proxy::new(loaded.policy.clone(), audit, store, Dialler::new(&loaded.policy.network, own)?, key)
     }
@@ -132,6 +136,7 @@ impl Session {
         if let Some((owned, _)) = &self.state {
             owned.withdraw();
         }
+        proxy.conclude_trials(patience / 8).await;
         tokio::time::timeout(patience, proxy.drain()).await.ok();
         if let Some(keeper) = &self.keeper {
             keeper.stop().await;

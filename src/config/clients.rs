@@ -5,12 +5,12 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::keys::{IdentityKeys, PolicyKeys};
+use super::keys::{self, IdentityKeys, PolicyKeys};
 use super::payments::ClientPaymentKeys;
-use super::values::{Cidr, ClientName, PasswordHash, Rate};
+use super::values::{Cidr, ClientName, PasswordHash, Prose, Rate};
 use super::{Flags, Mistake, identity, purposes};
-use crate::policy::Policy;
 use crate::policy::client::Account;
+use crate::policy::{Mode, Policy};
 use crate::purpose::Purpose;
 
 #[derive(Deserialize, JsonSchema)]
@@ -32,6 +32,10 @@ pub struct ClientKeys {
     identity: IdentityKeys,
     /// Its own price limit and budgets.
     payments: Option<ClientPaymentKeys>,
+    /// Whether the rules are applied to it.
+    mode: Option<keys::Mode>,
+    /// Your grounds for `mode: observe`. Goes into the record of every request.
+    because: Option<Prose>,
 }
 
 /// `gateway` is the policy that has come of the top-level keys.
@@ -65,6 +69,22 @@ impl ClientKeys {
         Ok(())
     }
 
+    /// To be observed does not free a client from the block list of a gateway that enforces it.
+    fn mode(&self, gateway: Mode) -> Result<Mode, Mistake> {
+        match (&self.mode, &self.because) {
+            (Some(keys::Mode::Observe), Some(_)) => Ok(Mode::Observe { blocks: gateway.keeps_blocks() }),
+            (Some(keys::Mode::Observe), None) => Err(Mistake::at(
+                "mode",
+                "this loosens the rules; give your grounds in this entry with `because: \"…\"`",
+            )),
+            (_, Some(_)) => {
+                Err(Mistake::at("because", "these are grounds for `mode: observe`, which this entry lacks"))
+            }
+            (Some(keys::Mode::Enforce), None) => Ok(Mode::Enforce),
+            (None, None) => Ok(gateway),
+        }
+    }
+
     fn account(&self, team: usize, shared: &IdentityKeys, gateway: &Policy) -> Result<Account, Mistake> {
         if self.identity.about.is_some() || self.identity.legal_deposit.is_some() {
             return Err(Mistake::at(
@@ -75,6 +95,8 @@ impl ClientKeys {
         let keys = self.identity.clone().over(shared);
         let payments = self.payments.as_ref().map(|own| own.over(gateway.payments.as_deref(), keys.signing.is_some()));
         let policy = Policy {
+            mode: self.mode(gateway.mode)?,
+            because: self.because.as_ref().map(|grounds| grounds.0.as_str().into()),
             identity: identity::build(&keys, &Flags::default())?,
             signing: identity::signing(&keys),
             payments: payments.transpose()?.or(gateway.payments.clone()),

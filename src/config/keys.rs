@@ -61,10 +61,12 @@ pub struct PolicyKeys {
     pub audit: AuditKeys,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
     Enforce,
+    /// Let traffic pass unchanged, and log what enforcement would have done.
+    Observe,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]

@@ -9,6 +9,7 @@ mod keys;
 mod mistake;
 mod pace;
 mod payments;
+mod retention;
 mod scope;
 mod retention;
 mod sites;
@@ -35,7 +36,7 @@ pub use self::retention::Retention;
 use self::values::Size;
 pub use self::values::{Cidr, ClientName, Place, Scalar, Site, Span};
 use crate::policy::address::Network;
-use crate::policy::{Limits, Policy};
+use crate::policy::{Limits, Mode, Policy};
 use crate::profile::Profile;
 use crate::purpose::{Purpose, Purposes};
 use crate::target::secrets_in;
@@ -48,6 +49,7 @@ pub const PRESETS: &[(&str, &str)] = &[
     ("research", include_str!("../../policies/research.yaml")),
     ("legal-deposit", include_str!("../../policies/legal-deposit.yaml")),
     ("gateway", include_str!("../../policies/gateway.yaml")),
+    ("audit", include_str!("../../policies/audit.yaml")),
 ];
 
 const DEFAULT_PURPOSES: Purposes = Purposes::of(&[Purpose::Tdm, Purpose::AiTrain, Purpose::AiInput]);
@@ -74,6 +76,10 @@ pub struct Flags {
     /// Let requests reach this non-public range
     #[arg(long, env = "POLITEGATE_ALLOW_PRIVATE", value_name = "CIDR", value_delimiter = ',')]
     pub allow_private: Vec<String>,
+    /// Set by `audit` to its name in the log. It observes whatever the policy's `mode` is, and has no `clients`.
+    #[arg(skip)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit: Option<String>,
 }
 
 impl Flags {
@@ -87,6 +93,7 @@ impl Flags {
             purpose: if self.purpose.is_empty() { base.purpose } else { self.purpose },
             passthrough: [base.passthrough, self.passthrough].concat(),
             allow_private: [base.allow_private, self.allow_private].concat(),
+            audit: self.audit.or(base.audit),
         }
     }
 }
@@ -99,6 +106,13 @@ pub struct Loaded {
     /// Whether a site's owner is given a way to reach the operator.
     pub has_contact: bool,
     pub stamps: Stamps,
+}
+
+impl Loaded {
+    /// Whether it would crawl in our name with no way to reach us. An observed tool keeps its own.
+    pub fn lacks_contact(&self) -> bool {
+        !self.has_contact && !self.policy.and_clients().all(|policy| policy.mode.observes())
+    }
 }
 
 /// All that a policy was made from. The log keeps it, and the policy's hash is the hash of this.
@@ -150,6 +164,8 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
     identity::apply_flags(&mut keys.identity, flags)?;
     keys.network.allow_private.extend(from_flag::<Cidr>("--allow-private", &flags.allow_private)?);
 
+    let label = flags.audit.as_deref().map(Arc::from);
+    let observes = label.is_some() || keys.mode == Some(keys::Mode::Observe);
     let identity = identity::build(&keys.identity, flags)?;
     let purposes = purposes("purposes", keys.purposes.as_deref())?.unwrap_or(DEFAULT_PURPOSES);
     let purposes = if flags.purpose.is_empty() { purposes } else { Purposes::of(&flags.purpose) };
@@ -173,6 +189,9 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
     let hash = sha256(&serde_json::to_vec(&source).unwrap_or_default()).into();
     let mut policy = Policy {
         hash,
+        mode: if observes { Mode::Observe { blocks: false } } else { Mode::Enforce },
+        because: None,
+        label,
         gateway_name: identity.name.clone(),
         identity,
         signing,
@@ -189,7 +208,9 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
         successor: Arc::default(),
     };
     via::check_pace(&keys.sites, &policy)?;
-    policy.clients = clients::build(&keys, &policy)?;
+    if policy.label.is_none() {
+        policy.clients = clients::build(&keys, &policy)?;
+    }
     Ok(Loaded {
         policy: policy.into(),
         stamps: files.stamps.clone(),

@@ -5,6 +5,7 @@
 
 mod bypass;
 mod cause;
+mod isolate;
 mod plan;
 mod supervise;
 mod trust;
@@ -20,8 +21,9 @@ use rustls::pki_types::CertificateDer;
 use url::Url;
 
 pub use cause::likely_cause;
+pub use isolate::{Cell, INSIDE, supervise_isolated};
 use plan::{Inherited, Plan};
-pub use supervise::supervise;
+pub use supervise::{Job, supervise};
 use trust::Trust;
 pub use words::quote;
 
@@ -40,10 +42,11 @@ impl Environment {
 }
 
 /// Writes the helper files into `dir`, and returns the variables that name them and `proxy`.
-pub fn prepare(proxy: &Url, ca_pem: &str, dir: &Path) -> anyhow::Result<Environment> {
+/// Requests for the `bypassed` hosts will go round the proxy.
+pub fn prepare(proxy: &Url, ca_pem: &str, dir: &Path, bypassed: Vec<String>) -> anyhow::Result<Environment> {
     let dir = std::path::absolute(dir).context("cannot locate the folder for client settings")?;
     let trust = Trust::new(ca_pem, roots())?;
-    let Plan { variables, helpers } = Plan::new(proxy, &trust, &dir, &inherited()?)?;
+    let Plan { variables, helpers } = Plan::new(proxy, &trust, &dir, &inherited(bypassed)?)?;
     for helper in &helpers {
         disk::write_whole(&helper.path, &helper.content, helper.mode)
             .with_context(|| format!("cannot write {}", helper.path.display()))?;
@@ -67,7 +70,7 @@ fn roots() -> Vec<CertificateDer<'static>> {
     roots
 }
 
-fn inherited() -> anyhow::Result<Inherited> {
+fn inherited(bypassed: Vec<String>) -> anyhow::Result<Inherited> {
     let variable = |name: &str| match env::var(name) {
         Err(VarError::NotUnicode(_)) => bail!("{name} is not valid UTF-8, so it cannot be extended"),
         value => Ok(value.unwrap_or_default()),
@@ -79,7 +82,7 @@ fn inherited() -> anyhow::Result<Inherited> {
         python_path: variable("PYTHONPATH")?,
         node_options: variable("NODE_OPTIONS")?,
         java_options: variable("JAVA_TOOL_OPTIONS")?,
-        bypassed: bypassed_hosts(),
+        bypassed,
         wgetrc: wgetrc()?,
     })
 }
@@ -114,8 +117,8 @@ mod tests {
         let dir = temp.path().join("it's a folder");
         let proxy = Url::parse("http://127.0.0.1:3128").unwrap();
         let ca = trust::tests::ca();
-        let first = prepare(&proxy, &ca, &dir).unwrap();
-        let second = prepare(&proxy, &ca, &dir).unwrap();
+        let first = prepare(&proxy, &ca, &dir, Vec::new()).unwrap();
+        let second = prepare(&proxy, &ca, &dir, Vec::new()).unwrap();
         assert_eq!(first.variables, second.variables);
         let (_, bundle) = second.variables.iter().find(|(name, _)| *name == "SSL_CERT_FILE").unwrap();
         assert!(fs::read_to_string(bundle).unwrap().starts_with(&ca));

@@ -5,14 +5,28 @@ use std::io;
 
 use tokio::process::Command;
 
-use super::Environment;
+use super::{Environment, bypass};
 
-/// Runs `command` to its end, passing signals on, and returns its status as a shell would report it.
-pub async fn supervise(command: &[OsString], environment: &Environment) -> io::Result<u8> {
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub command: &'a [OsString],
+    pub environment: &'a Environment,
+    /// Sends the command's output to stderr, to keep stdout for a result of ours.
+    pub aside: bool,
+}
+
+/// Runs `job` to its end, passing signals on, and returns its status as a shell would report it.
+pub async fn supervise(job: Job<'_>) -> io::Result<u8> {
     let (program, arguments) =
-        command.split_first().ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "no command was given"))?;
+        job.command.split_first().ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "no command was given"))?;
     let mut command = Command::new(program);
-    command.args(arguments).envs(environment.variables.iter().cloned()).kill_on_drop(true);
+    for name in bypass::VARIABLES {
+        command.env_remove(name);
+    }
+    command.args(arguments).envs(job.environment.variables.iter().cloned()).kill_on_drop(true);
+    if job.aside {
+        command.stdout(io::stderr());
+    }
     Ok(u8::try_from(run(command).await?).unwrap_or(u8::MAX))
 }
 

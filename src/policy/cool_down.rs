@@ -9,6 +9,7 @@ use super::{Reason, Refusal};
 use crate::text::span;
 
 const FIRST: SignedDuration = SignedDuration::from_mins(15);
+pub const SHORTEST: Duration = FIRST.unsigned_abs();
 const LONGEST: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// A challenge is a repeat until this long after the last cool-down has ended.
 const REMEMBERED: SignedDuration = SignedDuration::from_hours(7 * 24);

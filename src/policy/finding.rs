@@ -20,7 +20,12 @@ pub enum Handling {
 
 /// Everything that was found to apply to one request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Findings(Vec<Finding>);
+#[serde(transparent)]
+pub struct Findings {
+    all: Vec<Finding>,
+    #[serde(skip)]
+    lenient: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
@@ -28,7 +33,7 @@ pub struct Finding {
     pub signal: Option<Signal>,
     pub evidence: String,
     pub action: Action,
-    /// Worth knowing, but no policy would have stopped the request for it.
+    /// Worth knowing, but not a fault of the request.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub advisory: bool,
 }
@@ -42,11 +47,20 @@ pub enum Action {
 }
 
 impl Findings {
+    /// For an observed request: what would be enforced is only recorded, so every rule gets its say.
+    pub fn lenient() -> Self {
+        Self { all: Vec::new(), lenient: true }
+    }
+
+    pub fn is_lenient(&self) -> bool {
+        self.lenient
+    }
+
     /// Stops the request if `handling` says so.
     pub fn weigh(&mut self, handling: Handling, refusal: Refusal) -> Result<(), Refusal> {
         match handling {
-            Handling::Enforce => return Err(refusal),
-            Handling::Record => self.add(&refusal, Action::Record),
+            Handling::Enforce if !self.lenient => return Err(refusal),
+            Handling::Enforce | Handling::Record => self.add(&refusal, Action::Record),
             Handling::Ignore => {}
         }
         Ok(())
@@ -65,25 +79,33 @@ impl Findings {
     }
 
     pub fn add(&mut self, refusal: &Refusal, action: Action) {
-        self.0.push(Finding::of(refusal, action));
+        self.all.push(Finding::of(refusal, action));
+    }
+
+    pub fn record(&mut self, faults: impl IntoIterator<Item = Refusal>) {
+        faults.into_iter().for_each(|fault| self.add(&fault, Action::Record));
+    }
+
+    pub fn append(&mut self, mut more: Self) {
+        self.all.append(&mut more.all);
     }
 
     pub fn advise(&mut self, remark: &Refusal) {
-        self.0.push(Finding { advisory: true, ..Finding::of(remark, Action::Record) });
+        self.all.push(Finding { advisory: true, ..Finding::of(remark, Action::Record) });
     }
 
     /// `refusal` ended the request. It goes first, and all else that was enforced shares its `action`.
     pub fn conclude(&mut self, refusal: &Refusal, action: Action) {
-        self.0.insert(0, Finding::of(refusal, action));
-        self.0.iter_mut().filter(|found| found.action != Action::Record).for_each(|found| found.action = action);
+        self.all.insert(0, Finding::of(refusal, action));
+        self.all.iter_mut().filter(|found| found.action != Action::Record).for_each(|found| found.action = action);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Finding> {
-        self.0.iter()
+        self.all.iter()
     }
 
     pub fn recorded(&self) -> impl Iterator<Item = &Finding> {
-        self.0.iter().filter(|finding| finding.action == Action::Record)
+        self.all.iter().filter(|finding| finding.action == Action::Record)
     }
 }
 

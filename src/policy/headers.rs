@@ -11,6 +11,17 @@ use crate::text::excerpt;
 /// Makes a scraper's headers fit for the next hop. This comes before our identity goes on, so that
 /// `Connection: from` cannot take it off again.
 pub fn forward_request(headers: &mut HeaderMap, origin: &Origin, version: Version) {
+    pass_request(headers, version);
+    if origin.tls {
+        // Stock nginx stops compressing when it sees a Via, which would cost the site bandwidth.
+        headers.remove(header::VIA);
+    } else {
+        headers.append(header::VIA, via(version));
+    }
+}
+
+/// Changes only what belongs to the hop between the scraper and us.
+pub fn pass_request(headers: &mut HeaderMap, version: Version) {
     let wants_trailers = list(headers, header::TE).any(|item| item.eq_ignore_ascii_case("trailers"));
     remove_hop_by_hop(headers);
     remove_where(headers, |name| matches!(name, "host" | "proxy-authorization" | "http2-settings") || is_ours(name));
@@ -23,12 +34,6 @@ pub fn forward_request(headers: &mut HeaderMap, origin: &Origin, version: Versio
         && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
     {
         headers.insert(header::COOKIE, joined);
-    }
-    if origin.tls {
-        // Stock nginx stops compressing when it sees a Via, which would cost the site bandwidth.
-        headers.remove(header::VIA);
-    } else {
-        headers.append(header::VIA, via(version));
     }
 }
 
@@ -48,6 +53,16 @@ pub fn narrow_codings(headers: &mut HeaderMap) {
 
 /// Makes an origin's headers fit for the scraper.
 pub fn forward_response(headers: &mut HeaderMap, origin: &Origin, version: Version) -> Result<(), Refusal> {
+    pass_response(headers, origin)?;
+    remove_forgeable(headers);
+    if !origin.tls {
+        headers.append(header::VIA, via(version));
+    }
+    Ok(())
+}
+
+/// Changes only what belongs to the hop between the origin and us, and what would speak in our name.
+pub fn pass_response(headers: &mut HeaderMap, origin: &Origin) -> Result<(), Refusal> {
     if let Some(coding) =
         list(headers, header::TRANSFER_ENCODING).find(|coding| !coding.eq_ignore_ascii_case("chunked"))
     {
@@ -61,10 +76,7 @@ pub fn forward_response(headers: &mut HeaderMap, origin: &Origin, version: Versi
         None => headers.remove(header::CONTENT_LENGTH),
     };
     remove_hop_by_hop(headers);
-    remove_forgeable(headers);
-    if !origin.tls {
-        headers.append(header::VIA, via(version));
-    }
+    remove_where(headers, is_ours);
     Ok(())
 }
 

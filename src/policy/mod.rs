@@ -5,12 +5,14 @@ pub mod address;
 pub mod block;
 pub mod brake;
 pub mod client;
+pub mod conduct;
 pub mod cool_down;
 mod finding;
 pub mod headers;
 pub mod identity;
 pub mod inspect;
 pub mod mark;
+mod mode;
 pub mod naming;
 pub mod optout;
 pub mod pace;
@@ -27,6 +29,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use self::finding::{Action, Findings, Handling};
+pub use self::mode::Mode;
 use self::payment::budget::OwnedBudget;
 pub use self::refusal::{Reason, Refusal};
 use crate::purpose::Purposes;
@@ -39,6 +42,11 @@ use crate::target::Host;
 pub struct Policy {
     /// Names this policy in the log. It covers the file, its lists and the flags.
     pub hash: Arc<str>,
+    pub mode: Mode,
+    /// The operator's grounds for only observing this client.
+    pub because: Option<Arc<str>>,
+    /// Names every request in the log, for a proxy that serves one audit.
+    pub label: Option<Arc<str>>,
     pub identity: identity::Identity,
     pub signing: Option<Agent>,
     pub purposes: Purposes,

@@ -67,6 +67,10 @@ pub enum Reason {
     Overloaded,
     /// The scraper left. Only the log ever sees this one.
     Abandoned,
+    // Faults of an observed tool, which enforcement puts right and never refuses for.
+    Unidentified,
+    Impersonation,
+    RetryAfterIgnored,
 }
 
 impl Refusal {
@@ -114,6 +118,7 @@ impl Reason {
             | Self::AlreadyBought
             | Self::PaymentUnsupported
             | Self::PaymentFailed => StatusCode::PAYMENT_REQUIRED,
+            Self::Unidentified | Self::Impersonation | Self::RetryAfterIgnored => StatusCode::FORBIDDEN,
             Self::ProxyAuth => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
             Self::Pace | Self::DailyLimit | Self::OutsideHours | Self::ClientRate => StatusCode::TOO_MANY_REQUESTS,
             Self::OptOut => StatusCode::UNAVAILABLE_FOR_LEGAL_REASONS,

@@ -71,6 +71,9 @@ pub struct Consulted {
     pub followed: Option<bool>,
     pub rule: Option<String>,
     pub rules_hash: Option<String>,
+    /// The gap between pages that the file asks for, in seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crawl_delay: Option<f64>,
 }
 
 /// Judges `target`, and notes in `consulted` what was read and whether it was followed.
@@ -87,14 +90,18 @@ pub fn judge(
             let verdict = rules.verdict(target.path());
             let rule = verdict.rule.map(|rule| rule.to_string());
             let evidence = rule.as_ref().filter(|_| !verdict.allowed).map(|rule| format!("{origin}/robots.txt {rule}"));
-            *consulted = Consulted { read: true, followed: None, rule, rules_hash: hash.map(str::to_owned) };
+            let crawl_delay = rules.crawl_delay().map(|asked| asked.delay.as_secs_f64());
+            *consulted =
+                Consulted { read: true, followed: None, rule, rules_hash: hash.map(str::to_owned), crawl_delay };
             evidence.map(|evidence| Refusal::new(Reason::RobotsDisallow, evidence).setting("robots.rules"))
         }
         Standing::Unreachable { .. } if settings.unreachable == Unreachable::RootOnly && target.path() == "/" => None,
         Standing::Unreachable { cause, retry_in } => Some(unreachable(target, cause, retry_in, settings)),
     };
-    consulted.followed = Some(objection.is_none() || settings.rules == Handling::Enforce);
-    objection.map_or(Ok(()), |objection| findings.weigh(settings.rules, objection))
+    let is_allowed = objection.is_none();
+    let verdict = objection.map_or(Ok(()), |objection| findings.weigh(settings.rules, objection));
+    consulted.followed = Some(is_allowed || verdict.is_err());
+    verdict
 }
 
 pub fn unreachable(target: &Target, cause: &str, retry_in: Duration, settings: &Settings) -> Refusal {
@@ -127,6 +134,8 @@ pub fn kept_pace(
     match settings.crawl_delay {
         Handling::Enforce => return asked,
         Handling::Ignore => return Asked::default(),
+        // An observed request is judged by the gap that it really kept.
+        Handling::Record if findings.is_lenient() => return asked,
         Handling::Record => {}
     }
     let timed = asked.schedule.as_ref().and_then(|schedule| schedule.gap_at(wall));

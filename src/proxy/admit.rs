@@ -30,17 +30,18 @@ pub(super) struct Case<'a> {
     pub policy: &'a Arc<Policy>,
     /// What gives the verdict. It is another only for `check`.
     pub judge: &'a Arc<Policy>,
+    /// The crawler that the site's rules are read for: the judge's, or an observed tool's own.
+    pub token: &'a Arc<str>,
     pub target: &'a Target,
 }
 
 impl<'a> Case<'a> {
     pub fn new(policy: &'a Arc<Policy>, target: &'a Target) -> Self {
-        Self { policy, judge: policy, target }
+        Self { policy, judge: policy, token: &policy.identity.name, target }
     }
 
     pub fn enquiry(&self, robots: Option<&'a Robots>) -> Enquiry<'a> {
-        let (token, home) = (&self.judge.identity.name, robots.and_then(Robots::home));
-        Enquiry { policy: self.policy, token, target: self.target, home }
+        Enquiry { policy: self.policy, token: self.token, target: self.target, home: robots.and_then(Robots::home) }
     }
 
     pub fn rules(&self) -> &SiteRules {
@@ -116,25 +117,25 @@ impl Proxy {
             record.robots.followed = Some(false);
             return Ok(Admission::default());
         }
-        let robots = self.sites.robots(case.policy, target.origin(), &judge.identity.name).await?;
+        let robots = self.sites.robots(case.policy, target.origin(), case.token).await?;
         robots::judge(target, robots.standing(), &rules.robots, &mut record.robots, &mut record.findings)?;
         let (interval, wall) = (rules.pace.interval.least, self.clock.read().wall);
         let mut kept =
             |robots: &Robots| robots::kept_pace(robots.standing(), &rules.robots, interval, wall, &mut record.findings);
         let mut asked = kept(&robots);
-        if judge.gateway_name != judge.identity.name {
+        if judge.gateway_name != judge.identity.name && !judge.mode.observes() {
             let of_gateway = kept(&self.sites.robots(case.policy, target.origin(), &judge.gateway_name).await?);
             asked.crawl_delay = asked.crawl_delay.max(of_gateway.crawl_delay);
             asked.schedule = of_gateway.schedule.or(asked.schedule);
         }
-        if Arc::ptr_eq(judge, case.policy) {
+        if Arc::ptr_eq(judge, case.policy) && !judge.mode.observes() {
             robots.log_delay(&self.audit, target.host(), asked.crawl_delay.max(interval));
         }
         Ok(Admission { robots: Some(robots), asked })
     }
 
     /// From the cheapest source to the dearest, so that nothing is fetched for a URL that is already refused.
-    async fn consult_opt_outs(
+    pub(super) async fn consult_opt_outs(
         &self,
         case: Case<'_>,
         robots: Option<&Robots>,
@@ -185,7 +186,7 @@ impl Proxy {
     /// Refuses a URL that was withheld and would be again.
     async fn recall(&self, case: Case<'_>, record: &mut Record) -> Result<(), Refusal> {
         let (Case { judge, target, .. }, rules) = (case, case.rules());
-        let recalled = self.upstream.verdicts.recall(target, &judge.identity.name, rules.robots.ttl).await?;
+        let recalled = self.upstream.verdicts.recall(target, case.token, rules.robots.ttl).await?;
         let Some((seen, mut marks)) = recalled else { return Ok(()) };
         marks.retain(|mark| mark.lasts(&judge.limits));
         if !mark::stop(&marks, rules, judge.purposes) {

@@ -71,7 +71,7 @@ impl Proxy {
         let (mut pace, mut llms_txt, mut hosting) = (None, None, None);
         let checking = async {
             let target: Target = whole.parse()?;
-            let case = Case { policy, judge, target: &target };
+            let case = Case { policy, ..Case::new(judge, &target) };
             let admitted = self.check_files(case, &whole, &mut record).await;
             if record.robots.read && !admitted.as_ref().is_err_and(|refusal| refusal.reason != Reason::OptOut) {
                 let robots = self.sites.robots(case.policy, target.origin(), &judge.identity.name).await.ok();

@@ -67,7 +67,7 @@ struct Rate {
 impl Client {
     pub fn identify(&self, gateway: Arc<Policy>) -> Result<Caller, Refusal> {
         if gateway.clients.is_empty() {
-            let name = self.credentials.as_ref().map(|given| given.name.clone());
+            let name = gateway.label.clone().or_else(|| Some(self.credentials.as_ref()?.name.clone()));
             return Ok(Caller { name, policy: gateway, team: 0, gap: None });
         }
         let account = client::identify(&gateway.clients, self.ip, self.credentials.as_ref())?;

@@ -32,7 +32,7 @@ impl Proxy {
     /// Answers one request. `tunnel` is where the CONNECT that it came through leads, or why nothing
     /// in that tunnel can be served.
     pub(super) async fn handle(
-        &self,
+        self: &Arc<Self>,
         client: &Client,
         tunnel: Option<Result<&Origin, &Refusal>>,
         request: Request<Incoming>,
@@ -72,7 +72,7 @@ impl Proxy {
 
     /// A request that is still waiting when the policy is reloaded starts again under the new one, in its old place.
     async fn exchange_under_latest(
-        &self,
+        self: &Arc<Self>,
         client: &Client,
         target: &Target,
         head: &Parts,
@@ -87,6 +87,9 @@ impl Proxy {
                 query.judge_by(caller.name.clone(), &caller.policy);
             }
             let case = Case::new(&caller.policy, target);
+            if caller.policy.mode.observes() {
+                return Ok((Box::pin(self.observe(case, head.clone(), body, query)).await?, caller.policy.clone()));
+            }
             let exchange = async {
                 self.clients.keep_rate(&caller, case.rules().pace.max_wait, query).await?;
                 let ticket = Ticket { team: caller.team, ..ticket };
@@ -195,7 +198,7 @@ impl Proxy {
     }
 
     /// The scraper may name this machine. If it followed a site's redirect here, it would seem to have.
-    fn vet_redirect(&self, case: Case<'_>, head: &http::response::Parts) -> Result<(), Refusal> {
+    pub(super) fn vet_redirect(&self, case: Case<'_>, head: &http::response::Parts) -> Result<(), Refusal> {
         let target = case.target;
         if !head.status.is_redirection() || target.host().is_loopback() {
             return Ok(());
@@ -212,7 +215,7 @@ impl Proxy {
 
     /// Holds a temporary refusal that is not the first of its run.
     async fn apply_brake(&self, client: &Client, host: &Host, refusal: Refusal, query: &Query) -> Refusal {
-        let Some(lasts) = refusal.retry_after else {
+        let Some(lasts) = refusal.retry_after.filter(|_| !query.findings.is_lenient()) else {
             return refusal;
         };
         let most = self.policy().rules_for(host).pace.max_wait.saturating_sub(query.elapsed());

@@ -1,7 +1,7 @@
 //! A response's body that can be read ahead for a verdict, and then comes out as it went in.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,6 +9,7 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
+use super::observe::Tee;
 use super::room::Room;
 use crate::policy::{Reason, Refusal};
 use crate::text::span;
@@ -25,6 +26,8 @@ pub struct Held {
     /// The trailers or the failure that came after the front.
     last: Option<Result<Frame<Bytes>, Refusal>>,
     pub download: Download,
+    /// For an observed response, which is copied instead.
+    pub tee: Option<Tee>,
 }
 
 /// The front of a body while it is being read ahead.
@@ -67,7 +70,7 @@ impl AsRef<[u8]> for Holding {
 
 impl Held {
     pub fn new(download: Download) -> Self {
-        Self { front: Bytes::new(), last: None, download }
+        Self { front: Bytes::new(), last: None, download, tee: None }
     }
 
     /// Reads ahead until the body ends or `holding` has more than `most` bytes. Says why, if it stopped before either.
@@ -127,10 +130,15 @@ impl Body for Held {
         if !self.front.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.front)))));
         }
-        match self.last.take() {
-            Some(last) => Poll::Ready(Some(last)),
-            None => Pin::new(&mut self.download).poll_frame(cx),
+        if let Some(last) = self.last.take() {
+            return Poll::Ready(Some(last));
         }
+        let Self { download, tee, .. } = &mut *self;
+        let frame = ready!(Pin::new(&mut *download).poll_frame(cx)).transpose()?;
+        if let Some(tee) = tee {
+            tee.copy(frame.as_ref().and_then(Frame::data_ref).map_or(&[], |data| data), download.is_end_stream());
+        }
+        Poll::Ready(frame.map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {

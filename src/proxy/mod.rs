@@ -10,6 +10,7 @@ pub mod control;
 mod exchange;
 mod held;
 mod listener;
+mod observe;
 mod passthrough;
 mod purchase;
 mod receipt;
@@ -38,6 +39,7 @@ use tokio_util::task::TaskTracker;
 pub use self::check::Checked;
 use self::clients::{Caller, Client, Clients};
 pub use self::listener::{Door, accept};
+use self::observe::Observer;
 use self::room::Rooms;
 use self::subresources::Subresources;
 use crate::audit::events::Initiator;
@@ -69,6 +71,7 @@ pub struct Proxy {
     brake: Mutex<Brake<Braked>>,
     rooms: RwLock<Rooms>,
     subresources: Subresources,
+    observer: Observer,
     /// Turns at reading a body off the async threads.
     workers: Arc<Semaphore>,
     clock: Clock,
@@ -117,6 +120,7 @@ impl Proxy {
             brake,
             rooms,
             subresources: Subresources::default(),
+            observer: Observer::new(),
             workers,
             clock,
             tasks,

@@ -21,9 +21,13 @@ use crate::upstream::{NamedBy, Route};
 impl Proxy {
     /// Runs before the CONNECT is answered, which is the only chance to tell the client of a refusal.
     pub(super) async fn clear_passthrough(&self, policy: &Policy, origin: &Origin) -> Result<Route, Refusal> {
-        policy.blocks.check_tunnel(&origin.host, policy.purposes)?;
+        check_blocks(policy, origin)?;
         self.upstream.dialler.route(policy, origin, NamedBy::Scraper, Instant::now() + policy.limits.connect).await
     }
+}
+
+fn check_blocks(policy: &Policy, origin: &Origin) -> Result<(), Refusal> {
+    if policy.mode.keeps_blocks() { policy.blocks.check_tunnel(&origin.host, policy.purposes) } else { Ok(()) }
 }
 
 impl Connection {
@@ -31,8 +35,12 @@ impl Connection {
         let mut query = self.proxy.begin_query(&self.client, "CONNECT", origin.to_string());
         query.because.clone_from(&self.proxy.policy().rules_for(&origin.host).because);
         query.status = Some(200);
+        let policy = self.client.identify(self.proxy.policy()).map(|caller| caller.policy);
+        if let Some(policy) = policy.ok().filter(|policy| !policy.mode.keeps_blocks()) {
+            query.findings.record(policy.blocks.check_tunnel(&origin.host, policy.purposes).err());
+        }
         let stands = |policy: &Policy| {
-            policy.blocks.check_tunnel(&origin.host, policy.purposes)?;
+            check_blocks(policy, origin)?;
             let read =
                 || Refusal::new(Reason::Unsupported, "the host is intercepted now; connect again").setting("sites");
             if policy.rules_for(&origin.host).intercept { Err(read()) } else { Ok(()) }

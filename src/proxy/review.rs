@@ -19,7 +19,7 @@ use crate::policy::{Handling, Refusal};
 use crate::signal::rsl;
 
 /// Reading this much takes less time than handing it to another thread.
-const LIGHT: usize = 16 << 10;
+pub(super) const LIGHT: usize = 16 << 10;
 
 impl Proxy {
     pub(super) async fn review(
@@ -32,7 +32,7 @@ impl Proxy {
     ) -> Result<(), Refusal> {
         let mut marks = Vec::new();
         let gathering = async {
-            self.gather(case, inspect::head(case.judge, case.target, head), body, &mut marks, record).await?;
+            self.gather(case, inspect::head(case.token, case.target, head), body, &mut marks, record).await?;
             // An error is read whatever its head says, since only its body may show that it is a challenge.
             if !body.is_end_stream() && (!head.status.is_success() || !stops(case, &marks)) {
                 let shown = self.inspect(case, head, body).await?;
@@ -77,7 +77,7 @@ impl Proxy {
 
     /// Holds as much of the body as its kind calls for, and reads that.
     async fn inspect(&self, case: Case<'_>, head: &Parts, body: &mut Held) -> Result<Shown, Refusal> {
-        let inspection = Arc::new(Inspection::new(case.judge.clone(), case.target.clone(), head));
+        let inspection = Arc::new(Inspection::new(case.judge.clone(), case.token.clone(), case.target.clone(), head));
         let begin = || Holding::new(self.rooms.read().room(case.target.host().domain()), case.policy.limits.hold);
         let (plan, holding) = match inspection.plan() {
             Ok(plan) => (plan, None),
@@ -111,7 +111,7 @@ impl Proxy {
 
     /// Makes sure that the site does not have to show us the same again.
     async fn learn(&self, case: Case<'_>, mut marks: Vec<Mark>, is_the_resource: bool) {
-        let (Case { policy, judge, target }, verdicts) = (case, &self.upstream.verdicts);
+        let (Case { policy, judge, token, target }, verdicts) = (case, &self.upstream.verdicts);
         if let Some(Mark::Challenge(evidence)) = marks.first() {
             if policy.rules_for(target.host()).access.challenges == Handling::Enforce {
                 verdicts.cool_down(target.host(), evidence.clone()).await;
@@ -120,7 +120,7 @@ impl Proxy {
         }
         marks.retain(|mark| mark.lasts(&judge.limits));
         if is_the_resource && stops(case, &marks) {
-            verdicts.remember(target, &judge.identity.name, marks).await;
+            verdicts.remember(target, token, marks).await;
         }
     }
 }

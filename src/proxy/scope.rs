@@ -94,7 +94,9 @@ impl Proxy {
         response: Response<Relay>,
     ) -> Response<Relay> {
         let status = response.status();
-        let delivers = method == Method::GET && matches!(status.as_u16(), 200 | 203 | 204 | 304);
+        // A receipt holds back the last byte, which an observed response must not feel.
+        let delivers =
+            method == Method::GET && matches!(status.as_u16(), 200 | 203 | 204 | 304) && !case.policy.mode.observes();
         let Some(scope) = case.scope().filter(|it| delivers && it.revisit.is_some() && it.remembers(case.target))
         else {
             return response;

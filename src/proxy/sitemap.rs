@@ -98,7 +98,7 @@ impl Proxy {
             self.upstream.dialler.vet_unresolved(policy, url.origin(), named_by)?;
             // Only the site can make a URL one of its site files, which robots.txt does not govern.
             if named_in.is_none() && url.path() != sitemap::PATH {
-                let case = Case { policy, judge, target: url };
+                let case = Case { policy, ..Case::new(judge, url) };
                 self.consult_robots(case, &mut self.scratch_record(judge)).await?;
             }
             self.sites.sitemap(policy, url, named_by).await
@@ -123,7 +123,7 @@ impl Proxy {
             }
             let mut record = self.scratch_record(judge);
             let admitted = async {
-                let case = Case { policy, judge, target: url };
+                let case = Case { policy, ..Case::new(judge, url) };
                 self.screen(case, &mut record)?;
                 self.admit(case, &Method::GET, &mut record).await
             };

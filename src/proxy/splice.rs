@@ -35,8 +35,9 @@ impl Connection {
             Err(error) => return query.cut_short(&Refusal::new(Reason::BadResponse, causes(&error))),
         };
         let stands = |policy: &Policy| {
-            policy.blocks.check(&target, policy.purposes)?;
-            websocket::weigh(policy.rules_for(target.host()), &mut Findings::default())
+            let mut aside = if policy.mode.observes() { Findings::lenient() } else { Findings::default() };
+            policy.blocks.check(&target, policy.purposes).or_else(|blocked| policy.mode.weigh_block(blocked, &mut aside))?;
+            websocket::weigh(policy.rules_for(target.host()), &mut aside)
         };
         let refusal = tokio::select! {
             () = splice(io, ahead, server, &mut query) => return,

@@ -31,7 +31,7 @@ pub use self::loops::Trail;
 use self::pool::Pool;
 pub use self::route::{NamedBy, Route};
 pub use self::tender::Tender;
-pub use self::upload::Upload;
+pub use self::upload::{Tap, Upload};
 use crate::audit::Query;
 use crate::clock;
 use crate::pacer::{Pacer, Permit};
@@ -56,7 +56,7 @@ pub struct Errand<'a> {
     pub policy: &'a Policy,
     pub target: &'a Target,
     pub named_by: NamedBy,
-    /// Absent for a host that is not intercepted, which is neither paced nor told our identity.
+    /// Absent for an observed request and for a host that is not intercepted: nothing holds those up or changes them.
     pub claim: Option<Claim>,
     /// How long the response may take to begin.
     pub head_within: Duration,
@@ -84,7 +84,7 @@ impl Upstream {
         query: &mut Query,
     ) -> Result<Response<Download>, Refusal> {
         self.dialler.vet_unresolved(errand.policy, errand.target.origin(), errand.named_by)?;
-        self.verdicts.check_cool_down(errand.policy, errand.target.host()).await?;
+        self.check_cool_down(errand).await?;
         let repeatable = head.method.is_idempotent() && body.is_end_stream() && errand.tender.offer.is_none();
         // Pacing leaves connections idle, so now and then one is closed just as it is used. A request
         // that could not be repeated then is not put at that risk, if it is paced.
@@ -167,8 +167,10 @@ impl Upstream {
                 None => None,
             };
             // A challenge or a reload may have come during the wait.
-            errand.policy.latest().blocks.check(errand.target, errand.policy.purposes)?;
-            self.verdicts.check_cool_down(errand.policy, &origin.host).await?;
+            if errand.claim.is_some() || errand.policy.mode.keeps_blocks() {
+                errand.policy.latest().blocks.check(errand.target, errand.policy.purposes)?;
+            }
+            self.check_cool_down(errand).await?;
             if !reuse {
                 self.pool.discard(origin);
             }
@@ -209,6 +211,13 @@ impl Upstream {
         let addresses = self.dialler.resolve(policy, origin, errand.named_by, Instant::now() + policy.limits.connect);
         let lowest = Box::pin(addresses).await?.iter().map(|address| address.ip()).min();
         lowest.ok_or_else(|| Refusal::new(Reason::Dns, format!("{} has no address", origin.host)))
+    }
+
+    async fn check_cool_down(&self, errand: &Errand<'_>) -> Result<(), Refusal> {
+        match errand.claim {
+            Some(_) => self.verdicts.check_cool_down(errand.policy, errand.target.host()).await,
+            None => Ok(()),
+        }
     }
 
     async fn open(&self, errand: &Errand<'_>, upgrade: bool) -> Result<Link, Refusal> {

@@ -24,18 +24,23 @@ struct State {
     front: Vec<u8>,
     rest: Option<Incoming>,
     moved: Option<Instant>,
+    /// With the length past which it takes no more.
+    tap: Option<(Tap, usize)>,
 }
+
+/// A copy of what has been sent.
+pub type Tap = Arc<Mutex<Vec<u8>>>;
 
 impl Upload {
     pub fn new(body: Incoming) -> Self {
         Self(
             (!body.is_end_stream())
-                .then(|| Arc::new(Mutex::new(State { front: Vec::new(), rest: Some(body), moved: None }))),
+                .then(|| Arc::new(Mutex::new(State { front: Vec::new(), rest: Some(body), moved: None, tap: None }))),
         )
     }
 
     pub fn whole(body: Bytes) -> Self {
-        Self(Some(Arc::new(Mutex::new(State { front: body.into(), rest: None, moved: None }))))
+        Self(Some(Arc::new(Mutex::new(State { front: body.into(), rest: None, moved: None, tap: None }))))
     }
 
     /// Reads ahead until the body ends or there are more than `most` bytes, and returns a copy of those.
@@ -48,6 +53,11 @@ impl Upload {
             state.lock().front.extend_from_slice(&data.map_err(|error| broken(causes(&error)))?);
         }
         Ok(state.lock().front.clone())
+    }
+
+    /// Copies the body as it leaves, until there are more than `most` bytes. An empty one has nothing to copy.
+    pub fn tap(&self, most: usize) -> Option<Tap> {
+        Some(self.0.as_ref()?.lock().tap.insert((Tap::default(), most)).0.clone())
     }
 
     /// When a piece of it was last sent. The wait for a response is counted from there.
@@ -80,6 +90,11 @@ impl Body for Upload {
             front => Some(Ok(front.into())),
         };
         state.moved = Some(Instant::now());
+        if let (Some((tap, most)), Some(Ok(data))) = (&state.tap, &data)
+            && tap.lock().len() <= *most
+        {
+            tap.lock().extend_from_slice(data);
+        }
         Poll::Ready(data.map(|data| data.map(Frame::data)))
     }
 

@@ -4,11 +4,13 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a test's helpers fail as the test does")]
 
 mod archive;
+mod auditing;
 mod browser;
 mod certificates;
 mod crawl;
 mod crawlers;
 mod harvest;
+mod isolation;
 mod log_tools;
 mod settings;
 mod signals;

@@ -148,3 +148,11 @@ async fn a_reload_closes_a_socket_that_it_would_not_have_opened() {
         assert_eq!(gate.query_where(|record| record["status"] == 101).await["reason"], reason);
     }
 }
+
+#[tokio::test]
+async fn an_observed_socket_opens_whatever_the_policy_says_and_is_on_record() {
+    let (gate, site) = (Gate::start("mode: observe\nblock: [{match: [a.test/feed], reason: Terms}]").await, feed(Protocol::Http));
+    drop(open(plain(&gate).await, &site.url("/feed")).await);
+    let record = gate.query_where(|record| record["status"] == 101).await;
+    assert_eq!([&record["findings"][0]["reason"], &record["findings"][1]["reason"]], ["blocklist", "unsupported"]);
+}

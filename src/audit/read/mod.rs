@@ -8,8 +8,8 @@ mod verify;
 mod view;
 mod walk;
 
-pub use self::filter::Filter;
+pub use self::filter::{Filter, host_of};
 pub use self::search::Line;
 pub use self::source::Source;
-pub use self::view::QueryView;
+pub use self::view::{FindingView, QueryView};
 pub use self::walk::Walked;

@@ -24,6 +24,7 @@ pub struct QueryView {
     pub because: Option<String>,
     pub status: Option<u16>,
     pub origin_status: Option<u16>,
+    pub source_ip: Option<String>,
     pub user_agent: Option<String>,
     pub client_user_agent: Option<String>,
     pub robots: RobotsView,
@@ -36,6 +37,8 @@ pub struct QueryView {
     pub personal_data: Vec<String>,
     pub paid: Option<String>,
     pub mode: String,
+    pub purposes: Vec<String>,
+    pub policy: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -55,4 +58,5 @@ pub struct RobotsView {
     pub followed: Option<bool>,
     pub rule: Option<String>,
     pub rules_hash: Option<String>,
+    pub crawl_delay: Option<f64>,
 }

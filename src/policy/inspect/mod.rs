@@ -49,6 +49,7 @@ pub struct Shown {
 /// One response, as far as its head tells.
 pub struct Inspection {
     policy: Arc<Policy>,
+    token: Arc<str>,
     target: Target,
     status: StatusCode,
     content_type: Option<HeaderValue>,
@@ -77,19 +78,21 @@ impl Shown {
     }
 }
 
-pub fn head(policy: &Policy, target: &Target, head: &Parts) -> Shown {
+/// `token` is the crawler that the response is read for.
+pub fn head(token: &str, target: &Target, head: &Parts) -> Shown {
     let Parts { status, headers, .. } = head;
     let mut marks = Vec::from_iter(challenge::in_head(*status, headers).map(Mark::Challenge));
-    marks.extend(signal::in_head(headers, &policy.identity.name).into_iter().map(Mark::OptOut));
+    marks.extend(signal::in_head(headers, token).into_iter().map(Mark::OptOut));
     marks.extend(login::in_head(*status, headers, target).map(Mark::Login));
     Shown { marks, licences: rsl::named_in_head(headers, target), inspected: Inspected::None }
 }
 
 impl Inspection {
-    pub fn new(policy: Arc<Policy>, target: Target, head: &Parts) -> Self {
+    pub fn new(policy: Arc<Policy>, token: Arc<str>, target: Target, head: &Parts) -> Self {
         let Parts { status, headers, .. } = head;
         Self {
             policy,
+            token,
             target,
             status: *status,
             // A browser goes by the last.
@@ -241,9 +244,9 @@ impl Inspection {
     }
 
     fn read_page(&self, page: &Page, shown: &mut Shown) -> Option<String> {
-        let Self { policy, target, status, .. } = self;
+        let Self { token, target, status, .. } = self;
         shown.marks.extend(challenge::in_page(*status, page).map(Mark::Challenge));
-        shown.marks.extend(signal::in_page(page, &policy.identity.name, target).into_iter().map(Mark::OptOut));
+        shown.marks.extend(signal::in_page(page, token, target).into_iter().map(Mark::OptOut));
         shown.marks.extend(paywall::in_page(page).map(|paywall| match paywall {
             Paywall::Locked(evidence) => Mark::Paywall(evidence),
             Paywall::Metered(evidence) => Mark::Metered(evidence),

@@ -50,6 +50,10 @@ impl Feedback {
         Self { health, retry_after, quota }
     }
 
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
     pub fn asks_for_pause(&self) -> bool {
         self.retry_after.is_some() || self.quota.is_some_and(|(left, _)| left == 0)
     }

@@ -128,7 +128,7 @@ impl Hours {
 
     /// How long until it is worth asking again; zero while open. The window is whatever the zone's
     /// clocks show, so a change of the clocks may open or close it. `late` is told an opening's number.
-    pub(super) fn closed_for(&self, wall: Moment, late: impl Fn(u64) -> Duration) -> Duration {
+    pub fn closed_for(&self, wall: Moment, late: impl Fn(u64) -> Duration) -> Duration {
         let Ok(instant) = Timestamp::UNIX_EPOCH.checked_add(wall) else { return DAY };
         let offset = DAY.as_secs().saturating_add_signed(self.zone.to_offset(instant).seconds().into());
         let (opening, ago) = self.window.last_opened(wall + Duration::from_secs(offset));

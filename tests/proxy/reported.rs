@@ -1,0 +1,79 @@
+//! `report` and `audit`, as a user types them. `tests/interop/auditing.rs` audits real tools.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::support::{FAST, Gate, Home, Site, paced};
+
+const POLITEGATE: &str = env!("CARGO_BIN_EXE_politegate");
+
+fn report(home: &Home, args: &[&str]) -> (i32, Value) {
+    let (status, json, said) = home.output(&[&["report", "--json"], args].concat());
+    (status, serde_json::from_str(&json).expect(&said))
+}
+
+#[tokio::test]
+async fn a_report_names_the_requests_at_fault_in_each_form() {
+    let gate = Gate::start(&format!("mode: observe\n{FAST}")).await;
+    let (scraper, site) =
+        (gate.scraper().header("From", "me@acme.example"), Site::http().robots("User-agent: *\nDisallow: /x"));
+    let mut id = Value::Null;
+    for url in
+        [site.url_on("b.test", "/robots.txt"), site.url_on("b.test", "/"), site.url("/robots.txt"), site.url("/x")]
+    {
+        id = gate.record(&scraper.get(&url).await).await["id"].clone();
+    }
+
+    let (status, text, _) = gate.home.output(&["report", "--html", "report.html", "--json", "report.json"]);
+    assert!(status == 1 && text.ends_with("FAIL 1 of 4 requests broke at least one practice.\n"), "{text}");
+    let [html, json] = ["report.html", "report.json"].map(|name| fs::read_to_string(gate.home.path(name)).unwrap());
+    for form in [&text, &html, &json] {
+        assert!(form.contains(id.as_str().unwrap()) && form.contains("line 2: Disallow: /x"), "{form}");
+    }
+    assert_eq!(html.matches("<svg").count(), 2);
+
+    let (status, other) = report(&gate.home, &["--host", "b.test"]);
+    assert_eq!((status, &other["verdict"], &other["requests"]), (0, &"pass".into(), &2.into()));
+    let (status, none) = report(&gate.home, &["--until", "2001-01-01"]);
+    assert_eq!((status, &none["verdict"]), (1, &"nothing-seen".into()));
+}
+
+#[tokio::test]
+async fn a_report_on_enforcement_shows_the_pace_that_the_site_saw_and_what_was_stopped() {
+    let gate = Gate::start(&paced("interval: 0s")).await;
+    let site = Site::http().robots("User-agent: *\nDisallow: /x\nCrawl-delay: 0.5");
+    let urls = ["/1", "/2", "/3", "/x"].map(|path| site.url(path));
+    for got in futures_util::future::join_all(urls.iter().map(|url| gate.get(url))).await {
+        gate.record(&got).await;
+    }
+    let (status, report) = report(&gate.home, &["--since", "1h"]);
+    let (host, stopped) = (&report["hosts"][0], &report["sections"][1]["findings"][0]);
+    assert_eq!((status, &report["proxy_requests"]), (0, &3.into()));
+    assert_eq!([&host["sent"], &host["stopped"], &host["crawl_delay_ms"]], [3, 1, 500]);
+    assert!(host["shortest_gap_ms"].as_u64().unwrap() >= 400, "{host}");
+    assert_eq!([&stopped["kind"], &stopped["reason"]], ["stopped", "robots-disallow"]);
+}
+
+#[test]
+fn a_tool_that_sends_nothing_does_not_pass_and_needs_no_policy_or_contact() {
+    let home = Home::new("");
+    let mut audit = home.command(&["audit", "--json", "--", POLITEGATE, "--version"]);
+    let output = audit.env_remove("POLITEGATE_POLICY").output().unwrap();
+    let (report, said): (Value, _) =
+        (serde_json::from_slice(&output.stdout).unwrap(), String::from_utf8_lossy(&output.stderr));
+    assert_eq!((output.status.code(), &report["verdict"]), (Some(1), &"nothing-seen".into()));
+    assert!(report["limits"][0].as_str().unwrap().contains("cannot be seen"));
+    assert!(said.contains("no request reached the proxy") && said.contains(env!("CARGO_PKG_VERSION")), "{said}");
+}
+
+#[test]
+fn a_report_that_could_not_be_written_stops_the_audit_before_it_starts() {
+    let home = Home::new("");
+    for (outputs, problem) in
+        [(&["--html", "no/such.html"][..], "cannot write no/such.html"), (&["--html", "--json"], "same place")]
+    {
+        let (status, printed, said) = home.output(&[&["audit"], outputs, &["--", POLITEGATE, "--version"]].concat());
+        assert!(status == 2 && printed.is_empty() && said.contains(problem), "{said}");
+    }
+}
