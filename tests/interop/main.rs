@@ -4,12 +4,14 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a test's helpers fail as the test does")]
 
 mod archive;
+mod auditing;
 mod browser;
 mod certificates;
 mod crawl;
 mod crawlers;
 mod fleet;
 mod harvest;
+mod isolation;
 mod log_tools;
 mod settings;
 mod signals;
