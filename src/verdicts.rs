@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 
-use crate::policy::cool_down::CoolDown;
+use crate::policy::cool_down::{CoolDown, Running};
 use crate::policy::mark::Mark;
 use crate::policy::{Handling, Policy, Refusal};
 use crate::store::{Db, Store};
@@ -50,6 +50,12 @@ impl Verdicts {
         if let Err(failure) = changed.await {
             tracing::error!("{host} has challenged us, but cannot be left alone: {}", failure.evidence);
         }
+    }
+
+    /// The hosts that are being left alone.
+    pub async fn cool_downs(&self) -> Result<Vec<(String, Running)>, Refusal> {
+        let (all, now) = (self.store.call(|db| db.cool_downs()).await?, Timestamp::now());
+        Ok(all.into_iter().filter_map(|(host, cool_down)| Some((host, cool_down.running(now)?))).collect())
     }
 
     /// What `url` showed when it was last withheld, and when, unless that is longer ago than `ttl`.

@@ -19,7 +19,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::broadcast;
 
 pub use self::archive::{ArchiveChoice, Location};
@@ -42,6 +42,12 @@ pub struct Audit {
     streams: [Mutex<Writer>; Stream::NAMES.len()],
     tally: Mutex<Tally>,
     live: broadcast::Sender<Live>,
+    witnesses: RwLock<Vec<Arc<dyn Witness>>>,
+}
+
+/// Is shown every query once it is logged. Unlike a watcher it misses none, so it has to be quick.
+pub trait Witness: Send + Sync {
+    fn saw(&self, record: &Record);
 }
 
 /// What is happening now, for a person who is watching.
@@ -66,7 +72,14 @@ impl Audit {
             let chain = Chain::new(folder.clone(), name, instance.clone());
             Mutex::new(Writer { name, chain, backlog: VecDeque::new(), lost: 0, failing: false })
         });
-        Self { folder, instance, streams, tally: Mutex::default(), live: broadcast::Sender::new(1024) }
+        Self {
+            folder,
+            instance,
+            streams,
+            tally: Mutex::default(),
+            live: broadcast::Sender::new(1024),
+            witnesses: RwLock::default(),
+        }
     }
 
     pub fn folder(&self) -> &Path {
@@ -116,6 +129,7 @@ impl Audit {
         }
         self.note(record);
         self.tally.lock().count(record);
+        self.witnesses.read().iter().for_each(|witness| witness.saw(record));
         self.publish(|| Live::Finished(record.clone().into()));
     }
 
@@ -127,6 +141,10 @@ impl Audit {
 
     pub fn watch(&self) -> broadcast::Receiver<Live> {
         self.live.subscribe()
+    }
+
+    pub fn add_witness(&self, witness: Arc<dyn Witness>) {
+        self.witnesses.write().push(witness);
     }
 
     pub fn tally(&self) -> Tally {

@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -23,9 +24,12 @@ pub struct Serve {
     /// Where scrapers connect; port 0 picks a free one
     #[arg(long, env = "POLITEGATE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:3128", value_parser = address)]
     listen: SocketAddr,
-    /// Where /healthz, /readyz and /ca.pem are served, or `off` [default: 127.0.0.1:3129]
+    /// Where the dashboard, the probes and /ca.pem are served, or `off` [default: 127.0.0.1:3129]
     #[arg(long, env = "POLITEGATE_ADMIN", value_name = "ADDR")]
     admin: Option<String>,
+    /// A file with the token that the dashboard then asks for; off loopback there is no dashboard without one
+    #[arg(long, env = "POLITEGATE_ADMIN_TOKEN_FILE", value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
     /// Other machines that may use the proxy
     #[arg(long, env = "POLITEGATE_ALLOW_FROM", value_name = "CIDR", value_delimiter = ',', value_parser = Cidr::parse)]
     allow_from: Vec<Cidr>,
@@ -45,6 +49,7 @@ impl Serve {
             "on {} this would be an open proxy; name who may use it with --allow-from CIDR, or with `clients` in the policy",
             self.listen
         );
+        let token = self.admin_token()?;
         let mut signals = Signals::listen()?;
         #[cfg(unix)]
         reload_on_hang_up(session.reload.clone())?;
@@ -61,7 +66,8 @@ impl Serve {
         let allow_from = self.allow_from.iter().map(|cidr| cidr.0).collect();
         let serving = session.serve(proxy.clone(), listener, &self.state, (&self.policy, &loaded), allow_from)?;
         if let Some(admin) = admin {
-            tokio::spawn(admin::serve(serving.door.clone(), admin));
+            let guard = admin::Guard::new(admin.local_addr()?.ip(), token);
+            tokio::spawn(admin::serve(serving.door.clone(), guard, admin));
         }
         if std::io::stderr().is_terminal() {
             console::follow(proxy.audit.watch());
@@ -72,6 +78,12 @@ impl Serve {
         say!("stopping once what is in flight has finished; a second signal stops at once");
         tokio::select! { () = session.stop(&proxy, DRAIN) => {}, () = signals.next() => {} }
         Ok(Exit::FINE)
+    }
+
+    fn admin_token(&self) -> anyhow::Result<Option<admin::Token>> {
+        let read =
+            |path: &PathBuf| admin::Token::read(path).with_context(|| format!("--admin-token-file {}", path.display()));
+        self.admin_token_file.as_ref().map(read).transpose()
     }
 
     fn bind_admin(&self) -> anyhow::Result<Option<TcpListener>> {

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use crate::clock::Clock;
 use crate::policy::Refusal;
-use crate::policy::pace::{Now, Queue, State};
+use crate::policy::pace::{Claim, Now, Queue, State, Status};
 use crate::store::Store;
 
 /// The time of a send is stored before the send, so it is stored as this much later.
@@ -21,6 +21,8 @@ pub struct Lane {
     pub clock: Clock,
     store: Store,
     pace: Mutex<(State, Waiters)>,
+    /// The limits that its [`Status`] is told by: the last page's, if there has been one.
+    typical: Mutex<Option<Claim>>,
 }
 
 impl Lane {
@@ -32,7 +34,19 @@ impl Lane {
         });
         let (stored, now) = (stored.await?, clock.read());
         let state = stored.map_or(State::new(seed), |state| state.on_clock(now.wall, now.steady));
-        Ok(Self { key, clock, store, pace: Mutex::new((state, Queue::default())) })
+        Ok(Self { key, clock, store, pace: Mutex::new((state, Queue::default())), typical: Mutex::default() })
+    }
+
+    pub fn note(&self, claim: &Claim) {
+        let mut typical = self.typical.lock();
+        if typical.as_ref().is_none_or(|typical| typical.ticket.kind <= claim.ticket.kind) {
+            *typical = Some(claim.clone());
+        }
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        let claim = self.typical.lock().clone()?;
+        Some(self.with(|state, queue, now| Status::new(state, queue, &claim, now)))
     }
 
     /// Wakes nobody.

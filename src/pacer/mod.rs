@@ -4,6 +4,7 @@ mod address;
 mod ceiling;
 mod lane;
 mod permit;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -108,6 +109,7 @@ impl Pacer {
         holding: impl FnOnce(Duration, &dyn Fn() -> String),
     ) -> Result<Permit, Refusal> {
         let (woken, mut holding) = (Arc::new(Notify::new()), Some(holding));
+        lane.note(claim);
         lane.with(|_, queue, _| queue.join(claim.ticket, woken.clone()));
         let place = Place(&lane, claim.ticket);
         loop {

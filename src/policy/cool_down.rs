@@ -20,6 +20,14 @@ pub struct CoolDown {
     evidence: String,
 }
 
+/// A cool-down that has not ended, for a person who is watching.
+#[derive(Serialize)]
+pub struct Running {
+    /// In seconds.
+    left: f64,
+    evidence: String,
+}
+
 impl CoolDown {
     /// Each repeat doubles the time. The answers to requests that were already out are no repeats.
     pub fn after(previous: Option<Self>, evidence: String, now: Timestamp) -> Self {
@@ -33,6 +41,10 @@ impl CoolDown {
 
     fn left(&self, now: Timestamp) -> Option<Duration> {
         Duration::try_from(self.length - now.duration_since(self.since)).ok().filter(|left| !left.is_zero())
+    }
+
+    pub fn running(self, now: Timestamp) -> Option<Running> {
+        Some(Running { left: self.left(now)?.as_secs_f64(), evidence: self.evidence })
     }
 
     pub fn check(&self, host: &str, now: Timestamp) -> Result<(), Refusal> {

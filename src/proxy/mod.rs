@@ -21,6 +21,7 @@ mod scope;
 pub mod sitemap;
 mod splice;
 mod subresources;
+mod status;
 mod tunnel;
 mod wire;
 

@@ -38,6 +38,13 @@ impl Db {
         Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
     }
 
+    /// Also those that have ended.
+    pub fn cool_downs(&self) -> rusqlite::Result<Vec<(String, CoolDown)>> {
+        let mut query = self.0.prepare_cached("SELECT host, record FROM cool_downs")?;
+        let rows: Vec<(String, String)> = query.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
+        Ok(rows.into_iter().filter_map(|(host, json)| Some((host, serde_json::from_str(&json).ok()?))).collect())
+    }
+
     pub fn save_cool_down(&self, host: &str, cool_down: &CoolDown) -> rusqlite::Result<()> {
         self.0.execute("REPLACE INTO cool_downs VALUES (?, ?)", (host, to_json(cool_down)?)).map(drop)
     }

@@ -10,15 +10,19 @@ const REPORT: &str = r#"<script>onload = () => document.body.textContent = perfo
     .filter(entry => entry.initiatorType == "img")
     .map(entry => `\n${entry.responseStatus} ${new URL(entry.name).pathname}\n`).join("")</script>"#;
 
-/// Shows the front page of `host`, and returns its images' statuses. `start` is a shell command that starts the browser.
 #[track_caller]
-fn load(crawl: &Crawl, host: &str, start: &str) -> Vec<String> {
+pub fn assert_only_loopback() {
     let interfaces = succeed(Command::new("ip").args(["-brief", "link", "show", "up"])).stdout;
     assert!(
         interfaces.lines().all(|line| line.starts_with("lo ")),
         "Chromium calls its maker's hosts at every start; use tests/interop/run, which leaves it only loopback"
     );
+}
 
+/// Shows the front page of `host`, and returns its images' statuses. `start` is a shell command that starts the browser.
+#[track_caller]
+fn load(crawl: &Crawl, host: &str, start: &str) -> Vec<String> {
+    assert_only_loopback();
     let sandbox = if rustix::process::geteuid().is_root() { "--no-sandbox" } else { "" };
     let line = format!("exec {start} --headless {sandbox} --dump-dom {}", crawl.site.url_on(host, "/"));
     let printed = succeed(crawl.command(&["sh", "-c", &line]).env("HOME", crawl.home.path("")));

@@ -10,6 +10,7 @@ mod crawl;
 mod crawlers;
 mod harvest;
 mod log_tools;
+mod dashboard;
 mod settings;
 mod signals;
 mod squid;

@@ -23,6 +23,7 @@ mod challenges;
 mod clients;
 mod commands;
 mod evidence;
+mod dashboard;
 mod guard;
 mod health;
 mod inspection;

@@ -99,8 +99,8 @@ impl Home {
 
     /// With these variables in its environment.
     pub async fn serve_in(self, variables: &[(&str, &str)], args: &[&str]) -> Gate {
-        let mut command = self.command(&["serve", "--admin", "127.0.0.1:0"]);
-        command.envs(variables.iter().copied());
+        let mut command = self.command(&["serve"]);
+        command.env("POLITEGATE_ADMIN", "127.0.0.1:0").envs(variables.iter().copied());
         command.env("POLITEGATE_LISTEN", "127.0.0.1:0").args(args).stderr(File::create(self.path("stderr")).unwrap());
         let mut process = Process(command.spawn().unwrap());
         let (address, admin) = eventually("the proxy starts", || {
@@ -154,6 +154,11 @@ impl Gate {
 
     pub async fn get(&self, url: &str) -> Got {
         self.scraper().get(url).await
+    }
+
+    /// Asks the admin port.
+    pub async fn admin_get(&self, path: &str) -> Got {
+        Scraper::new(self.admin, String::new()).direct("GET", "localhost", path).await
     }
 
     /// The one `query` record that a response names.

@@ -93,6 +93,14 @@ impl Scraper {
         response.map_err(io::Error::other)
     }
 
+    /// Speaks to the port as to an ordinary server.
+    pub async fn direct(&self, method: &str, host: &str, path: &str) -> Got {
+        let request = Request::builder().method(method).uri(path).header("host", host);
+        let request = self.headers.iter().fold(request, |it, (name, value)| it.header(name, value));
+        let stream = TcpStream::connect(self.proxy).await.unwrap();
+        Got::read(over_http1(stream, request.body(Full::default()).unwrap()).await.unwrap()).await
+    }
+
     pub async fn http2_to(&self, authority: &str) -> http2::SendRequest<Full<Bytes>> {
         let tls = self.clone().http2().tls(authority, authority.split(':').next().unwrap()).await.unwrap();
         let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(tls)).await.unwrap();

@@ -9,6 +9,7 @@ mod feedback;
 mod queue;
 mod settings;
 mod state;
+mod status;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +19,7 @@ pub use self::feedback::Feedback;
 pub use self::queue::{Queue, Step};
 pub use self::settings::{By, Daily, FLOOR, Hours, Interval, Pause, Settings, Throttle};
 pub use self::state::{Sent, State};
+pub use self::status::Status;
 use crate::robots::Schedule;
 
 /// A point in time, as the time since the Unix epoch.
@@ -67,7 +69,8 @@ pub struct Asked {
 }
 
 /// The limit that a wait is down to. Of two that hold a request in turn, the later here is named.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Cause {
     Concurrency,
     Interval,

@@ -68,6 +68,14 @@ impl State {
         Self { seed, ..Self::default() }
     }
 
+    pub(super) fn latency(&self) -> Duration {
+        self.latency
+    }
+
+    pub(super) fn back_off(&self) -> Duration {
+        self.back_off
+    }
+
     /// How long `claim` has to wait if nothing else happens, and why. With no wait, the cause is the
     /// limit that was the last to let go.
     pub fn wait(&self, claim: &Claim, now: Now) -> (Duration, Cause) {

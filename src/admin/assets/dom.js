@@ -1,0 +1,96 @@
+// Builds the page from nodes. No string is ever read as markup, and the CSP holds the browser to that.
+
+/** @typedef {Node | string | null | false | undefined} Child */
+/** @typedef {Record<string, string | number | null | undefined>} Attributes */
+
+const UNSEEN = /([\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}])/gu;
+const SHAPES = ["svg", "g", "rect", "line", "path", "text", "title"];
+
+/** @param {string} character */
+const spelled = (character) => `\\u{${character.charCodeAt(0).toString(16)}}`;
+
+/**
+ * `text` with control and direction-changing characters spelled out.
+ * @param {string} text
+ */
+export const printable = (text) => text.replace(UNSEEN, spelled);
+
+/**
+ * @param {string} name The tag, and its classes after dots.
+ * @param {Attributes} [attributes]
+ * @param {Child[]} children
+ * @returns {Element}
+ */
+export function h(name, attributes = {}, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const node = SHAPES.includes(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  node.classList.add(...classes.filter(Boolean));
+  for (const [key, value] of Object.entries(attributes)) {
+    if (value != null) node.setAttribute(key, printable(String(value)));
+  }
+  for (const child of children) {
+    if (child) node.append(typeof child === "string" ? printable(child) : child);
+  }
+  return node;
+}
+
+/**
+ * @template {HTMLElement} T
+ * @param {string} id
+ * @param {new () => T} kind
+ */
+export function part(id, kind) {
+  const node = document.getElementById(id);
+  if (node instanceof kind) return node;
+  throw new Error(`the page has no ${id}`);
+}
+
+/**
+ * Gives a part of the page this content. What has not changed is left alone, with its focus and selection.
+ * @param {string} id
+ * @param {Child[]} children
+ */
+export function show(id, ...children) {
+  patch(part(id, HTMLElement), h("div", {}, ...children));
+}
+
+/**
+ * @param {Element} shown
+ * @param {Element} wanted
+ */
+function patch(shown, wanted) {
+  const [old, fresh] = [[...shown.childNodes], [...wanted.childNodes]];
+  old.slice(fresh.length).forEach((node) => node.remove());
+  fresh.forEach((node, at) => {
+    const was = old[at];
+    if (!was) {
+      shown.append(node);
+    } else if (was instanceof Element && node instanceof Element && was.tagName === node.tagName) {
+      if (was.isEqualNode(node)) return;
+      for (const name of was.getAttributeNames()) if (!node.hasAttribute(name)) was.removeAttribute(name);
+      for (const { name, value } of node.attributes) was.setAttribute(name, value);
+      patch(was, node);
+    } else if (!was.isEqualNode(node)) {
+      was.replaceWith(node);
+    }
+  });
+}
+
+/**
+ * @param {string} name
+ * @param {[kind: string, title: string][]} columns Each cell gets its column's `kind` as a class.
+ * @param {Child[][][]} rows
+ */
+export function table(name, columns, rows) {
+  const head = columns.map(([kind, title]) => h(`th.${kind}`, { scope: "col" }, title));
+  const body = rows.map((row) => h("tr", {}, ...row.map((cell, at) => h(`td.${columns[at][0]}`, {}, ...cell))));
+  return h(`table.${name}`, {}, h("thead", {}, h("tr", {}, ...head)), h("tbody", {}, ...body));
+}
+
+/** @param {string} text */
+export const empty = (text) => h("p.empty", {}, text);
+
+/** @param {unknown} error */
+export const failure = (error) => h("p.banner", {}, error instanceof Error ? error.message : String(error));

@@ -1,0 +1,111 @@
+// Hosts, budgets and Crawl-delays.
+
+import { empty, h, table } from "./dom.js";
+import { count, dayAndTime, span } from "./format.js";
+import { link } from "./place.js";
+
+/** @import { Account, Answers, Budget, Host, Pace } from "./api.js" */
+
+/** What sets a gap, besides the policy's interval. @type {Record<string, string>} */
+const GAPS = { "crawl-delay": "Crawl-delay", "request-rate": "Request-rate", throttle: "throttled" };
+/** What stops a host altogether for a time. @type {Record<string, string>} */
+const STOPS = {
+  "retry-after": "Retry-After",
+  "rate-limit": "RateLimit spent",
+  "visit-time": "outside Visit-time",
+  hours: "outside hours",
+  daily: "daily limit",
+  pause: "pause",
+};
+
+/** @param {string} host */
+const hostLink = (host) => h("a", { href: link("search", { host }), title: host }, host);
+/** @param {number} more */
+const andMore = (more) => more > 0 && h("li.dim", {}, `and ${count(more)} more`);
+
+/** @param {Host[]} hosts */
+export function hostTable(hosts) {
+  return table(
+    "hosts",
+    [
+      ["host", "Host"],
+      ["state", "State"],
+      ["pace", "Gap"],
+      ["queue", "Queue"],
+      ["open", "Open"],
+      ["requests", "Requests"],
+      ["stopped", "Stopped"],
+    ],
+    hosts.map((host) => [
+      [hostLink(host.host)],
+      state(host),
+      host.pace ? gap(host.host, host.pace) : [],
+      [host.pace && count(host.pace.waiting)],
+      [host.pace && `${host.pace.open} of ${host.pace.concurrency}`],
+      [count(host.requests)],
+      [count(host.stopped)],
+    ]),
+  );
+}
+
+/** @param {Host} host */
+function state({ pace, cool_down }) {
+  /**
+   * @param {string} tone
+   * @param {string} name
+   * @param {string} [detail]
+   * @param {string} [title]
+   */
+  const said = (tone, name, detail, title) => [h(`span.badge.${tone}`, { title }, name), h("span.dim", {}, detail)];
+  if (cool_down) return said("bad", "cool-down", `${span(Math.ceil(cool_down.left))} left`, cool_down.evidence);
+  if (!pace) return said("", "idle");
+  const stop = pace.wait > 0 && STOPS[pace.wait_cause];
+  if (stop) return said("warn", stop, `${span(Math.ceil(pace.wait))} left`);
+  if (pace.back_off > 0) return said("warn", "back-off", `to ${span(pace.back_off)}`);
+  return said("good", "active");
+}
+
+/**
+ * @param {string} host
+ * @param {Pace} pace
+ */
+function gap(host, { gap, longest_gap, gap_cause, key }) {
+  const length = longest_gap > gap ? `${span(gap)} to ${span(longest_gap)}` : gap > 0 ? span(gap) : "none";
+  const remarks = [GAPS[gap_cause], key !== host && `shared by ${key}`].filter(Boolean);
+  return [length, h("span.dim", {}, remarks.map((remark) => ` ${remark}`).join(","))];
+}
+
+/** @param {Budget[]} budgets */
+export function budgetList(budgets) {
+  if (budgets.length === 0) return empty("Payments are off: the policy has no budgets.");
+  const items = budgets.map(({ name, accounts, more }) =>
+    h("li", {}, h("h3", {}, name), h("ul", {}, ...accounts.map(account), andMore(more))),
+  );
+  return h("ul.list", {}, ...items);
+}
+
+/** @param {Account} account */
+function account({ holder, spent, left, share }) {
+  const tone = share >= 1 ? "bad" : share >= 0.8 ? "warn" : "good";
+  return h(
+    `li.account.${tone}`,
+    {},
+    h("p", {}, h("span", {}, holder && `${holder}: `, spent), h("span.dim", {}, share >= 1 ? "used up" : `${left} left`)),
+    h("progress", { value: Math.min(share, 1), "aria-label": `${spent} spent` }),
+  );
+}
+
+/** @param {Answers["reviews"]} reviews */
+export function reviewList({ rows, more }) {
+  if (rows.length === 0) return empty("No site has asked for more than 60 s between pages.");
+  const items = rows.map(({ domain, time, requested_delay, applied_delay }) => {
+    const kept = applied_delay >= requested_delay ? "Obeyed" : `Not obeyed: the gap is ${span(applied_delay)}`;
+    return h(
+      "li",
+      {},
+      h("p", {}, hostLink(domain), h("span.badge.warn", {}, `asks for ${span(requested_delay)}`)),
+      h("p.dim", {}, `${kept}. Seen ${dayAndTime(time).slice(0, 16)} UTC.`),
+    );
+  });
+  return h("ul.list", {}, ...items, andMore(more));
+}

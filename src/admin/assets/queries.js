@@ -1,0 +1,51 @@
+// A list of queries, live or from the log.
+
+import { h, table } from "./dom.js";
+import { size, span } from "./format.js";
+import { withRecord } from "./place.js";
+
+/** @import { Row } from "./api.js" */
+
+/** @param {Row} row */
+export const decision = (row) => h("span.badge", { "data-decision": row.decision }, row.decision);
+
+/**
+ * @param {Row[]} rows
+ * @param {(time: string) => string} when
+ */
+export function queryTable(rows, when) {
+  return table(
+    "queries",
+    [
+      ["time", "Time (UTC)"],
+      ["decision", "Decision"],
+      ["status", "Status"],
+      ["request", "Request"],
+      ["why", "Note"],
+      ["client", "Client"],
+      ["wait", "Waited"],
+      ["size", "Size"],
+    ],
+    rows.map((row) => [
+      [when(row.time)],
+      [decision(row)],
+      [String(row.status ?? "–")],
+      [h("a", { href: withRecord(row.id), title: row.url }, h("span.dim", {}, `${row.method} `), ...url(row.url))],
+      [note(row)],
+      [row.initiator === "proxy" ? h("span.dim", {}, "the proxy") : row.client],
+      [span(row.wait_ms / 1000)],
+      [row.bytes > 0 && size(row.bytes)],
+    ]),
+  );
+}
+
+/** @param {string} text */
+function url(text) {
+  const [, scheme, host, rest] = text.match(/^(https?:\/\/)([^/?]*)(.*)/s) ?? [];
+  return scheme ? [h("span.dim.scheme", {}, scheme), h("b", {}, host), rest] : [text];
+}
+
+/** @param {Row} row */
+function note({ reason, recorded, paid }) {
+  return [reason, recorded && `recorded ${recorded}`, paid && `paid ${paid}`].filter(Boolean).join(", ");
+}

@@ -1,0 +1,36 @@
+//! How the proxy stands, for the admin port.
+
+use std::collections::HashMap;
+
+use super::{Door, Proxy};
+use crate::policy::cool_down::Running;
+use crate::policy::pace::Status;
+use crate::policy::{Policy, Refusal};
+use crate::target::Host;
+
+impl Door {
+    /// Why a request would not be served now, whatever it asked for.
+    pub async fn problems(&self) -> Vec<String> {
+        let problems = [
+            self.proxy.stopping.is_cancelled().then(|| Refusal::stopping().evidence),
+            (!self.proxy.audit.is_writable()).then(|| "the audit log cannot be written".to_owned()),
+        ];
+        problems.into_iter().flatten().collect()
+    }
+}
+
+impl Proxy {
+    /// The paces that are in use, by their keys.
+    pub fn paces(&self) -> HashMap<String, Status> {
+        self.upstream.pacer.survey()
+    }
+
+    pub fn pace_key(&self, policy: &Policy, host: &Host) -> Option<String> {
+        self.upstream.pacer.known_key(host, policy.rules_for(host).pace.by)
+    }
+
+    /// The hosts that are being left alone.
+    pub async fn cool_downs(&self) -> Result<Vec<(String, Running)>, Refusal> {
+        self.upstream.verdicts.cool_downs().await
+    }
+}

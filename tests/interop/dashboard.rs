@@ -1,0 +1,74 @@
+//! The dashboard in headless Chromium. This sets the scene, and `clients/dashboard.cjs` looks at it.
+//!
+//! Screenshots are left in `target/tmp/dashboard/`.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::browser::assert_only_loopback;
+use crate::crawl::{script, succeed};
+use crate::support::{FAST, Gate, Home, Reply, Scraper, Site};
+
+const TOKEN: &str = "0123456789abcdef0123";
+const MARKUP: &str = "<img src=x onerror=alert(1)>";
+
+fn look(gate: &Gate, check: &str, site: &Site) {
+    assert_only_loopback();
+    let scene = json!({
+        "check": check, "admin": gate.admin.port(), "proxy": gate.address.port(), "pid": gate.pid(),
+        "site": site.url(""), "token": TOKEN, "markup": MARKUP,
+        "screenshots": concat!(env!("CARGO_TARGET_TMPDIR"), "/dashboard"),
+    });
+    let mut node = Command::new("timeout");
+    node.args(["240", "node", &script("dashboard.cjs"), &scene.to_string()]).env("HOME", gate.home.path(""));
+    tokio::task::block_in_place(|| succeed(&mut node));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium, and a network with only loopback"]
+async fn chromium_shows_the_dashboard_in_light_and_dark_and_on_a_narrow_screen() {
+    let gate = Home::new(&FAST.replace("b.test", "b.test, c.test, d.test")).serve(&[]).await;
+    let site = Site::http().robots("User-agent: *\nDisallow: /private");
+    site.set("/reserved", Reply::html("<p>Mine").header("X-Robots-Tag", "noai"));
+    let slow = Site::http().robots("User-agent: *\nCrawl-delay: 140");
+    let busy = Site::http().with("/", Reply::status(429).header("Retry-After", "3600"));
+    let guarded = Site::http().with("/", Reply::status(403).header("cf-mitigated", "challenge"));
+    let private = (0..101).map(|page| site.url(&format!("/private/{page}")));
+    let others = [slow.url_on("b.test", "/"), busy.url_on("c.test", "/"), guarded.url_on("d.test", "/")];
+    for url in private.chain(others).chain([site.url("/reserved"), site.url(&"/long".repeat(200))]) {
+        gate.get(&url).await;
+    }
+    let (scraper, next) = (gate.scraper(), slow.url_on("b.test", "/next"));
+    let _waiting = tokio::spawn(async move { scraper.get(&next).await });
+    look(&gate, "tour", &site);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium, and a network with only loopback"]
+async fn chromium_shows_markup_and_control_characters_as_text() {
+    let gate = Gate::start(FAST).await;
+    let site = Site::http().robots(&format!("# {MARKUP}\x1b[2J\u{202e}txt\r\nUser-agent: *\r\nDisallow: /private"));
+    let request = |target: &str| {
+        format!("GET {target} HTTP/1.1\r\nHost: a.test\r\nUser-Agent: {MARKUP}\r\nConnection: close\r\n\r\n")
+    };
+    gate.scraper().raw(request(&site.url("/private/\u{202e}'onclick='alert(1)"))).await;
+    gate.scraper().raw(request(&site.url("/<script>alert(1)</script>\x1b[2J"))).await;
+    look(&gate, "text", &site);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium, and a network with only loopback"]
+async fn off_loopback_chromium_needs_the_token_and_the_probes_do_not() {
+    assert_only_loopback();
+    let gate = Home::new("").serve(&["--admin", "0.0.0.0:0"]).await;
+    let admin = Scraper::new(([127, 0, 0, 1], gate.admin.port()).into(), String::new());
+    let page = admin.direct("GET", "localhost", "/").await;
+    assert!(page.status == 403 && page.text().contains("--admin-token-file"), "{}", page.text());
+    assert!(gate.stderr().contains("without --admin-token-file"));
+    assert_eq!(admin.direct("GET", "gate.test", "/readyz").await.status, 200);
+
+    let home = gate.kill();
+    home.write("token", TOKEN);
+    look(&home.serve(&["--admin", "0.0.0.0:0", "--admin-token-file", "token"]).await, "token", &Site::http());
+}

@@ -1,0 +1,171 @@
+//! What the dashboard is told, and who may ask. `tests/interop/dashboard.rs` has what it shows.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::support::{FAST, Gate, Home, Reply, Scraper, Site, paced};
+
+const PRIVATE: &str = "User-agent: *\nDisallow: /private";
+const TOKEN: &str = "0123456789abcdef0123";
+
+async fn api(gate: &Gate, path: &str) -> Value {
+    let got = gate.admin_get(&format!("/api/{path}")).await;
+    assert_eq!(got.status, 200, "{}", got.text());
+    serde_json::from_slice(&got.body).unwrap()
+}
+
+async fn overview_where(gate: &Gate, wanted: impl Fn(&Value) -> bool) -> Value {
+    let mut overview = Value::Null;
+    for _ in 0..600 {
+        overview = api(gate, "overview").await;
+        if wanted(&overview) {
+            return overview;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    panic!("it stayed at {overview}");
+}
+
+fn column(rows: &Value, field: &str) -> Value {
+    rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+}
+
+fn totals(overview: &Value) -> Value {
+    let total = |series: &Value| series["counts"].as_array().unwrap().iter().filter_map(Value::as_u64).sum::<u64>();
+    let series = overview["timeline"]["series"].as_array().unwrap();
+    series.iter().map(|series| json!([series["decision"], series["reason"], total(series)])).collect()
+}
+
+#[tokio::test]
+async fn queries_are_listed_and_counted_and_the_chart_outlives_a_restart() {
+    let (gate, site) = (Gate::start(FAST).await, Site::http().robots(PRIVATE));
+    for path in ["/a", "/private/1", "/private/2?token=hush"] {
+        gate.record(&gate.get(&site.url(path)).await).await;
+    }
+    let counted = json!([["allow", null, 1], ["refuse", "robots-disallow", 2]]);
+    let overview = overview_where(&gate, |overview| totals(overview) == counted).await;
+    assert_eq!(overview["queries"][0]["url"], site.url("/private/2?token=***"));
+    let host = &overview["hosts"]["rows"][0];
+    assert_eq!(json!([host["host"], host["requests"], host["stopped"]]), json!(["a.test", 3, 2]));
+
+    let gate = gate.crash_and_restart().await;
+    gate.get(&site.url("/private/3")).await;
+    let overview = overview_where(&gate, |overview| overview["timeline"]["catching_up"] == false).await;
+    assert_eq!(totals(&overview), json!([["allow", null, 1], ["refuse", "robots-disallow", 3]]));
+}
+
+#[tokio::test]
+async fn a_host_shows_its_pace_queue_back_off_and_cool_down() {
+    let gate = Gate::start(&FAST.replace("b.test", "b.test, c.test")).await;
+    let slow = Site::http().robots("User-agent: *\nCrawl-delay: 70");
+    let busy = Site::http().with("/", Reply::status(429).header("Retry-After", "600"));
+    let guarded = Site::http().with("/", Reply::status(403).header("cf-mitigated", "challenge"));
+    for url in [slow.url("/"), busy.url_on("b.test", "/"), guarded.url_on("c.test", "/")] {
+        gate.get(&url).await;
+    }
+    let (scraper, next) = (gate.scraper(), slow.url("/next"));
+    let _waiting = tokio::spawn(async move { scraper.get(&next).await });
+
+    let hosts = &overview_where(&gate, |overview| overview["hosts"]["waiting"] == 1).await["hosts"]["rows"];
+    assert_eq!(column(hosts, "host"), json!(["b.test", "c.test", "a.test"]), "those held back come first");
+    let (busy, slow) = (&hosts[0]["pace"], &hosts[2]["pace"]);
+    assert_eq!(json!([busy["wait_cause"], busy["back_off"]]), json!(["retry-after", 1.0]));
+    assert!(busy["wait"].as_f64() > Some(500.0) && hosts[1]["cool_down"]["left"].as_f64() > Some(800.0), "{hosts}");
+    assert_eq!(json!([slow["gap"], slow["gap_cause"], slow["waiting"]]), json!([70.0, "crawl-delay", 1]));
+    assert_eq!(column(&api(&gate, "overview?hosts=B.T").await["hosts"]["rows"], "host"), json!(["b.test"]));
+
+    let gate = gate.crash_and_restart().await;
+    assert_eq!(column(&api(&gate, "overview").await["hosts"]["rows"], "host"), json!(["c.test"]));
+}
+
+#[tokio::test]
+async fn hosts_that_share_a_pace_say_whose_it_is() {
+    for (by, key) in [("domain", "a.test"), ("address", "127.0.0.1")] {
+        let (gate, site) = (Gate::start(&paced(&format!("interval: 0s, by: {by}"))).await, Site::http());
+        gate.get(&site.url_on("shop.a.test", "/")).await;
+        let hosts = &overview_where(&gate, |it| it["hosts"]["rows"][0]["requests"] == 1).await["hosts"]["rows"];
+        assert_eq!((column(hosts, "host"), &hosts[0]["pace"]["key"]), (json!(["shop.a.test"]), &json!(key)));
+    }
+}
+
+#[tokio::test]
+async fn a_long_crawl_delay_is_up_for_review_until_the_site_shortens_it() {
+    let (gate, site) = (Gate::start(FAST).await, Site::http().robots("User-agent: *\nCrawl-delay: 61"));
+    gate.get(&site.url("/robots.txt")).await;
+    let rows = &api(&gate, "reviews").await["rows"];
+    assert_eq!((column(rows, "domain"), column(rows, "requested_delay")), (json!(["a.test"]), json!([61.0])));
+
+    site.set("/robots.txt", Reply::text("User-agent: *\nCrawl-delay: 60"));
+    assert_eq!(gate.home.output(&["forget", "a.test"]).0, 0);
+    gate.get(&site.url("/robots.txt")).await;
+    assert_eq!(api(&gate, "reviews").await["rows"], json!([]));
+}
+
+#[tokio::test]
+async fn a_search_pages_back_through_the_log_and_leads_to_the_whole_record() {
+    let (gate, site) = (Gate::start(FAST).await, Site::http().robots(PRIVATE));
+    let allowed = gate.record(&gate.get(&site.url_on("b.test", "/a")).await).await;
+    let urls: Vec<_> = (0..103).map(|page| site.url(&format!("/private/{page}"))).collect();
+    for url in &urls {
+        gate.get(url).await;
+    }
+    let search = "search?host=A.test&decision=refuse&reason=Robots-Disallow&since=2020-01-01T00:00&client=";
+    let first = api(&gate, search).await;
+    let second = api(&gate, &format!("{search}&until={}", first["rows"][99]["time"].as_str().unwrap())).await;
+    assert_eq!(column(&first["rows"], "url"), json!(urls[3..].iter().rev().collect::<Vec<_>>()));
+    assert_eq!(column(&second["rows"], "url"), json!([urls[2], urls[1], urls[0]]));
+    assert_eq!(json!([first["more"], second["more"]]), json!([true, false]));
+
+    let record = api(&gate, &format!("record?id={}", allowed["id"].as_str().unwrap())).await;
+    assert_eq!(serde_json::from_str::<Value>(record["line"].as_str().unwrap()).unwrap(), allowed);
+    assert_eq!(record["robots_txt"], PRIVATE);
+}
+
+#[tokio::test]
+async fn a_bad_question_gets_its_fault_named() {
+    let gate = Gate::start("").await;
+    for (path, status, said) in [
+        ("search?reason=robot", 400, "`robots-disallow`"),
+        ("search?since=tuesday", 400, "since tuesday: write a time"),
+        ("search?since=2027-01-02&until=2027-01-01", 400, "ends before it starts"),
+        ("search?hots=a.test", 400, "no such condition"),
+        ("record?id=7", 400, "Politegate-Id"),
+        ("record", 400, "give an id"),
+        ("record?id=019b5468-3c1e-7a52-9d0f-5f1c2b7e8a41", 404, "no query"),
+        ("overview?span=2d", 400, "24h"),
+        ("nothing", 404, "/healthz"),
+    ] {
+        let got = gate.admin_get(&format!("/api/{path}")).await;
+        assert!(got.status == status && got.text().contains(said), "{path}: {} {}", got.status, got.text());
+    }
+}
+
+#[tokio::test]
+async fn the_port_only_reads_and_answers_only_to_a_name_for_loopback() {
+    let gate = Gate::start("").await;
+    let (admin, page) = (Scraper::new(gate.admin, String::new()), gate.admin_get("/").await);
+    assert!(page.header("content-security-policy").unwrap().starts_with("default-src 'none'; script-src 'self';"));
+    assert_eq!(admin.direct("POST", "localhost", "/api/search").await.status, 405);
+    for (path, status) in [("/", 403), ("/api/search", 403), ("/healthz", 200), ("/readyz", 200), ("/ca.pem", 200)] {
+        assert_eq!(admin.direct("GET", "a.test", path).await.status, status, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_token_guards_all_but_the_probes_and_the_certificate() {
+    let home = Home::new("");
+    let (status, _, said) = home.output(&["serve", "--admin-token-file", "token"]);
+    assert!(status == 2 && said.contains("--admin-token-file token: "), "{said}");
+    home.write("token", format!("{TOKEN}\r\n"));
+    let gate = home.serve(&["--admin-token-file", "token"]).await;
+    let holder = Scraper::new(gate.admin, String::new()).header("Authorization", &format!("Bearer {TOKEN}"));
+    for path in ["/", "/main.js", "/api/overview", "/api/search", "/api/reviews"] {
+        let statuses = (gate.admin_get(path).await.status, holder.direct("GET", "localhost", path).await.status);
+        assert_eq!(statuses, (401, 200), "{path}");
+    }
+    for path in ["/healthz", "/readyz", "/ca.pem"] {
+        assert_eq!(gate.admin_get(path).await.status, 200, "{path}");
+    }
+    assert!(!(gate.stderr() + &gate.home.log_lines("policy").concat()).contains(TOKEN));
+}
