@@ -8,7 +8,7 @@
 // The shell, which does the I/O.
 mod cli; // the commands; the only place where the parts are wired together
 mod launch; // the settings that send another program through the proxy
-mod admin; // the admin port: dashboard and probes
+mod admin; // the admin port: dashboard, metrics and probes
 mod proxy; // connections, tunnels, and the phases of a request
 mod site; // robots.txt and the other site files: fetched once, stored, revalidated
 mod upstream; // the one way out: guard, dial, pool, send

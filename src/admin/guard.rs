@@ -1,4 +1,4 @@
-//! Who may see the dashboard.
+//! Who may see the dashboard and the metrics.
 
 use std::net::IpAddr;
 use std::path::Path;

@@ -1,10 +1,12 @@
-//! The admin port: the dashboard, probes for an orchestrator, and the CA certificate for clients. It only reads.
+//! The admin port: the dashboard, metrics and probes for an orchestrator, and the CA certificate for clients. It only reads.
 
 mod assets;
 mod guard;
 mod hosts;
 mod log;
+mod metrics;
 mod overview;
+mod readiness;
 mod recent;
 mod reply;
 mod row;
@@ -23,6 +25,8 @@ use tokio::sync::Semaphore;
 
 pub use self::guard::{Guard, Token};
 use self::log::Log;
+use self::metrics::Metrics;
+use self::readiness::Readiness;
 use self::recent::Recent;
 use self::reply::{Denial, Reply};
 use crate::proxy::{Door, accept};
@@ -34,14 +38,17 @@ struct Admin {
     door: Arc<Door>,
     guard: Guard,
     recent: Arc<Recent>,
+    metrics: Arc<Metrics>,
+    readiness: Readiness,
     log: Log,
 }
 
 /// Counts queries from the moment of the call.
 pub fn serve(door: Arc<Door>, guard: Guard, listener: TcpListener) -> impl Future<Output = ()> {
-    let (recent, audit) = (Arc::new(Recent::new()), door.proxy.audit.clone());
+    let (recent, metrics, audit) = (Arc::new(Recent::new()), Arc::new(Metrics::new()), door.proxy.audit.clone());
     audit.add_witness(recent.clone());
-    let admin = Arc::new(Admin { door, guard, recent, log: Log::new(audit) });
+    audit.add_witness(metrics.clone());
+    let admin = Arc::new(Admin { door, guard, recent, metrics, readiness: Readiness::default(), log: Log::new(audit) });
     let seats = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     async move {
         while let Ok(seat) = seats.clone().acquire_owned().await {
@@ -69,7 +76,7 @@ impl Admin {
         }
         match head.uri.path() {
             "/healthz" => Ok(Reply::text("ok\n")),
-            "/readyz" => match self.door.problems().await {
+            "/readyz" => match self.readiness.problems(&self.door).await {
                 problems if problems.is_empty() => Ok(Reply::text("ok\n")),
                 problems => Err(Denial::new(StatusCode::SERVICE_UNAVAILABLE, problems.join("\n"))),
             },
@@ -83,6 +90,7 @@ impl Admin {
 
     async fn answer_admitted(&self, path: &str, query: &str) -> Result<Reply, Denial> {
         match path {
+            "/metrics" => self.metrics().await,
             "/api/overview" => self.overview(query).await,
             "/api/reviews" => self.log.reviews().await,
             "/api/search" => self.log.search(query).await,
@@ -90,7 +98,7 @@ impl Admin {
             _ => assets::find(path).ok_or_else(|| {
                 Denial::new(
                     StatusCode::NOT_FOUND,
-                    "this port serves the dashboard at /, and /healthz, /readyz and /ca.pem",
+                    "this port serves the dashboard at /, and /metrics, /healthz, /readyz and /ca.pem",
                 )
             }),
         }

@@ -30,7 +30,7 @@ impl Admin {
         let span = parameter(query, "span").map_or(Some(0), |name| SPANS.iter().position(|span| span.name == name));
         let span = span.ok_or_else(|| Denial::bad_request("span: write 5m, 1h or 24h"))?;
         let text = parameter(query, "hosts").unwrap_or_default().to_lowercase();
-        let (proxy, mut problems) = (self.door.proxy.clone(), self.door.problems().await);
+        let (proxy, mut problems) = (self.door.proxy.clone(), self.readiness.problems(&self.door).await);
         let policy = proxy.policy();
 
         // What is in memory is worth seeing even while the store is away.

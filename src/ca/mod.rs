@@ -76,6 +76,10 @@ impl Authority {
             .then(|| format!("the CA expires on {}, and HTTPS stops working then", expires.date()))
     }
 
+    pub fn expires(&self) -> OffsetDateTime {
+        self.signer.expires
+    }
+
     /// First visits that come at once share one issuance.
     pub fn leaf(&self, host: &Host, now: OffsetDateTime) -> Result<Arc<Leaf>, Arc<anyhow::Error>> {
         let current = |leaf: &Arc<Leaf>| (Duration::ZERO - BACKDATING..LEAF_RENEWAL).contains(&(now - leaf.issued));

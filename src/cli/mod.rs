@@ -7,12 +7,13 @@ macro_rules! show {
 
 /// Prints anything else, to stderr, in one write.
 macro_rules! say {
-    ($($format:tt)*) => { drop(std::io::Write::write_all(&mut anstream::stderr(), (format!($($format)*) + "\n").as_bytes())) };
+    ($($format:tt)*) => { $crate::cli::diagnostics::say(format!($($format)*)) };
 }
 
 mod check;
 mod client;
 mod console;
+mod diagnostics;
 mod env;
 mod forget;
 mod health;
@@ -37,7 +38,6 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::Parser;
 
-use self::console::ALARM;
 use crate::audit::{Audit, Keeper};
 
 /// An HTTP(S) proxy that makes an unmodified scraper a responsible one
@@ -95,12 +95,11 @@ struct Session {
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let command = Command::parse();
-    let diagnostics = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
-    diagnostics.with_max_level(tracing::Level::INFO).with_target(false).init();
+    diagnostics::start(if let Command::Serve(serve) = &command { serve.log_format } else { diagnostics::Format::Text });
     let exit = execute(command).unwrap_or_else(|error| {
         // As when the output goes to `head`.
         if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-            say!("{ALARM}error:{ALARM:#} {error:#}");
+            diagnostics::fatal(&error);
         }
         Exit::UNUSABLE
     });

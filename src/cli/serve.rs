@@ -8,12 +8,14 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use tokio::net::TcpListener;
 
+use super::diagnostics::Format;
 use super::log::ArchiveFlag;
 use super::start::{self, Serving};
 use super::state::StateFlags;
 use super::{Exit, Session, console};
 use crate::config::{Cidr, Flags, Loaded, Scalar};
-use crate::{admin, launch};
+use crate::proxy::Capacity;
+use crate::{admin, disk, launch};
 
 /// Under the 30 s after which orchestrators commonly kill.
 const DRAIN: Duration = Duration::from_secs(25);
@@ -24,15 +26,18 @@ pub struct Serve {
     /// Where scrapers connect; port 0 picks a free one
     #[arg(long, env = "POLITEGATE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:3128", value_parser = address)]
     listen: SocketAddr,
-    /// Where the dashboard, the probes and /ca.pem are served, or `off` [default: 127.0.0.1:3129]
+    /// Where the dashboard, /metrics, the probes and /ca.pem are served, or `off` [default: 127.0.0.1:3129]
     #[arg(long, env = "POLITEGATE_ADMIN", value_name = "ADDR")]
     admin: Option<String>,
-    /// A file with the token that the dashboard then asks for; off loopback there is no dashboard without one
+    /// A file with the token that the dashboard and /metrics then ask for; off loopback they are not served without one
     #[arg(long, env = "POLITEGATE_ADMIN_TOKEN_FILE", value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
     /// Other machines that may use the proxy
     #[arg(long, env = "POLITEGATE_ALLOW_FROM", value_name = "CIDR", value_delimiter = ',', value_parser = Cidr::parse)]
     allow_from: Vec<Cidr>,
+    /// How messages are written to stderr; this has no bearing on the audit log
+    #[arg(long, env = "POLITEGATE_LOG_FORMAT", value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: Format,
     #[command(flatten)]
     policy: Flags,
     #[command(flatten)]
@@ -53,7 +58,7 @@ impl Serve {
         let mut signals = Signals::listen()?;
         #[cfg(unix)]
         reload_on_hang_up(session.reload.clone())?;
-        raise_file_limit();
+        disk::raise_file_limit();
         let owned = start::own_state(&self.state).await?;
         let listener = start::bind(self.listen)
             .with_context(|| format!("cannot listen on {}; try another --listen", self.listen))?;
@@ -69,7 +74,13 @@ impl Serve {
             let guard = admin::Guard::new(admin.local_addr()?.ip(), token);
             tokio::spawn(admin::serve(serving.door.clone(), guard, admin));
         }
-        if std::io::stderr().is_terminal() {
+        let (wanted, most) = (loaded.policy.limits.connections, Capacity::most(&loaded.policy.limits));
+        if most < wanted {
+            say!(
+                "note: the limit on open files has room for {most} connections, and not the {wanted} of limits.connections"
+            );
+        }
+        if std::io::stderr().is_terminal() && self.log_format == Format::Text {
             console::follow(proxy.audit.watch());
         }
         say!("{}", self.welcome(&loaded, &serving, &own)?);
@@ -117,16 +128,6 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     text.replacen("localhost", "127.0.0.1", 1)
         .parse()
         .map_err(|_| "write an address and a port, such as 127.0.0.1:3128")
-}
-
-/// Each client and each origin takes a file descriptor, and the usual soft limit is 1024.
-fn raise_file_limit() {
-    #[cfg(unix)]
-    {
-        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-        let limit = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
-    }
 }
 
 #[cfg(unix)]

@@ -191,4 +191,6 @@ pub struct LimitKeys {
     pub file: Option<Size>,
     /// The memory for all the bodies that are held at one time.
     pub held: Option<Size>,
+    /// How many connections from scrapers are served at one time.
+    pub connections: Option<std::num::NonZeroUsize>,
 }

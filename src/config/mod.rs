@@ -254,6 +254,7 @@ fn limits(keys: &LimitKeys) -> Result<Limits, Mistake> {
         page,
         file,
         held,
+        connections: keys.connections.map_or(default.connections, usize::from),
         hold: time("hold", keys.hold, default.hold)?,
         connect: time("connect", keys.connect, default.connect)?,
         response_head: time("response_head", keys.response_head, default.response_head)?,

@@ -70,6 +70,7 @@ fn a_mistake_gives_file_line_key_and_fix() {
             "line 4: clients[0].identity.name: GPTBot is",
         ),
         ("clients:\n- name: a\n  pace: {interval: 1s}", "line 3: clients[0]: unknown key `pace`"),
+        ("limits:\n  connections: 0", "line 2: limits.connections: invalid value: integer `0`"),
         ("limits:\n  page: 8", "line 2: limits.page: `8` is not a size"),
         ("limits:\n  held: 1MiB", "line 2: limits.held: there is no room for one body of 32MiB"),
         (

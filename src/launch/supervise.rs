@@ -29,6 +29,8 @@ async fn run(mut command: Command) -> io::Result<i32> {
     let mut child = command.spawn()?;
     // Caught only now, so that under `nohup` the command inherits it as ignored.
     signals.add_signal(SIGHUP)?;
+    // Likewise, so that the command has the limit that it would have had without us.
+    crate::disk::raise_file_limit();
 
     let listening = signals.handle();
     let (sender, mut received) = tokio::sync::mpsc::unbounded_channel();

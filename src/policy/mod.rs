@@ -88,6 +88,8 @@ pub struct Limits {
     pub file: usize,
     /// All the bodies that are held at one time.
     pub held: usize,
+    /// From scrapers, at one time.
+    pub connections: usize,
 }
 
 impl Policy {
@@ -142,6 +144,7 @@ impl Default for Limits {
             page: 8 << 20,
             file: 32 << 20,
             held: 512 << 20,
+            connections: 10_000,
         }
     }
 }

@@ -13,6 +13,7 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 
+use super::capacity::{Full, Seat};
 use super::connection::{Answer, Connection, close};
 use super::control::Control;
 use super::relay::Relay;
@@ -38,17 +39,22 @@ type Handover = Arc<Mutex<Option<(Client, Tunnel)>>>;
 impl Door {
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
         while let Some((stream, peer)) = self.proxy.stopping.run_until_cancelled(accept(&listener)).await {
-            self.proxy.tasks.spawn(self.clone().admit(stream, peer.ip().to_canonical()));
+            let seat = self.proxy.capacity.seat(&self.proxy.policy().limits).await;
+            self.proxy.tasks.spawn(self.clone().admit(stream, peer.ip().to_canonical(), seat));
         }
     }
 
-    async fn admit(self: Arc<Self>, stream: TcpStream, ip: IpAddr) {
+    async fn admit(self: Arc<Self>, stream: TcpStream, ip: IpAddr, seat: Result<Seat, Full>) {
         stream.set_nodelay(true).ok();
         let is_local = ip.is_loopback() || stream.local_addr().is_ok_and(|own| own.ip().to_canonical() == ip);
         let connection = Connection {
             proxy: self.proxy.clone(),
             client: Client { ip, credentials: None },
             activity: Arc::default(),
+        };
+        let _seat = match seat {
+            Ok(seat) => seat,
+            Err(full) => return connection.refuse(stream, full).await,
         };
         let served = async {
             let handover = Handover::default();

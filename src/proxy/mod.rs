@@ -3,6 +3,7 @@
 mod activity;
 mod admit;
 mod broker;
+mod capacity;
 mod check;
 mod clients;
 mod connection;
@@ -36,6 +37,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::capacity::Capacity;
 pub use self::check::Checked;
 use self::clients::{Caller, Client, Clients};
 pub use self::listener::{Door, accept};
@@ -62,6 +64,7 @@ pub struct Proxy {
     pub audit: Arc<Audit>,
     pub store: Store,
     pub sites: Sites,
+    pub capacity: Capacity,
     upstream: Arc<Upstream>,
     clients: Clients,
     ledger: Ledger,
@@ -111,6 +114,7 @@ impl Proxy {
             audit,
             store,
             sites,
+            capacity: Capacity::new(),
             upstream,
             clients,
             ledger,

@@ -2,22 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::{Door, Proxy};
+use super::Proxy;
 use crate::policy::cool_down::Running;
 use crate::policy::pace::Status;
 use crate::policy::{Policy, Refusal};
 use crate::target::Host;
-
-impl Door {
-    /// Why a request would not be served now, whatever it asked for.
-    pub async fn problems(&self) -> Vec<String> {
-        let problems = [
-            self.proxy.stopping.is_cancelled().then(|| Refusal::stopping().evidence),
-            (!self.proxy.audit.is_writable()).then(|| "the audit log cannot be written".to_owned()),
-        ];
-        problems.into_iter().flatten().collect()
-    }
-}
 
 impl Proxy {
     /// The paces that are in use, by their keys.

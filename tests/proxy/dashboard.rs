@@ -160,7 +160,7 @@ async fn a_token_guards_all_but_the_probes_and_the_certificate() {
     home.write("token", format!("{TOKEN}\r\n"));
     let gate = home.serve(&["--admin-token-file", "token"]).await;
     let holder = Scraper::new(gate.admin, String::new()).header("Authorization", &format!("Bearer {TOKEN}"));
-    for path in ["/", "/main.js", "/api/overview", "/api/search", "/api/reviews"] {
+    for path in ["/", "/metrics", "/main.js", "/api/overview", "/api/search", "/api/reviews"] {
         let statuses = (gate.admin_get(path).await.status, holder.direct("GET", "localhost", path).await.status);
         assert_eq!(statuses, (401, 200), "{path}");
     }

@@ -28,6 +28,7 @@ mod guard;
 mod health;
 mod inspection;
 mod ipv6;
+mod operations;
 mod optouts;
 mod passthrough;
 mod paying;

@@ -107,7 +107,8 @@ impl Home {
             let said = fs::read_to_string(self.path("stderr")).unwrap();
             assert!(process.0.try_wait().unwrap().is_none(), "the proxy stopped: {said}");
             let port = |what| {
-                said.split_inclusive('\n').find_map(|line| line.strip_prefix(what)?.strip_suffix('\n')?.parse().ok())
+                let (address, _) = said.split_once(what)?.1.split_once(['\n', '"'])?;
+                address.parse().ok()
             };
             port("listening on http://").zip(port("admin on http://"))
         })

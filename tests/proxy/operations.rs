@@ -1,0 +1,198 @@
+//! What an orchestrator, Prometheus and a log collector get.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::net::TcpStream;
+
+use crate::support::{FAST, Gate, Home, Reply, Site, eventually};
+
+/// Waits until the admin port's answer at `path` has `text` in it, and returns its status.
+async fn comes_to_say(gate: &Gate, path: &str, text: &str) -> u16 {
+    for _ in 0..600 {
+        let got = gate.admin_get(path).await;
+        if got.text().contains(text) {
+            return got.status;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    panic!("{path} never said {text}, but {}", gate.admin_get(path).await.text());
+}
+
+pub async fn samples(gate: &Gate) -> HashMap<String, f64> {
+    let text = gate.admin_get("/metrics").await.text();
+    let lines = text.lines().filter_map(|line| line.strip_prefix("politegate_")?.rsplit_once(' '));
+    lines.map(|(name, value)| (name.to_owned(), value.parse().unwrap())).collect()
+}
+
+#[tokio::test]
+async fn metrics_count_every_request_and_name_no_host() {
+    let (gate, site) = (Gate::start(FAST).await, Site::http().robots("User-agent: *\nDisallow: /private"));
+    site.set("/reserved", Reply::html("<p>Mine").header("X-Robots-Tag", "noai"));
+    site.set("/busy", Reply::status(429).header("Retry-After", "100"));
+    for path in ["/a", "/b", "/private", "/reserved", "/busy"] {
+        gate.get(&site.url(path)).await;
+    }
+    let (scraper, next) = (gate.scraper(), site.url("/next"));
+    let _waiting = tokio::spawn(async move { scraper.get(&next).await });
+    comes_to_say(&gate, "/metrics", "politegate_requests_waiting 1").await;
+    comes_to_say(&gate, "/metrics", "politegate_origin_seconds_count 4").await;
+
+    let samples = samples(&gate).await;
+    for (name, value) in [
+        (r#"queries_total{initiator="client",decision="allow",reason=""}"#, 3),
+        (r#"queries_total{initiator="client",decision="refuse",reason="robots-disallow"}"#, 1),
+        (r#"findings_total{reason="opt-out",signal="x-robots-tag",action="withhold"}"#, 1),
+        (r#"origin_responses_total{status="2xx"}"#, 3),
+        (r#"origin_responses_total{status="429"}"#, 1),
+        (r#"hosts{state="paused"}"#, 1),
+        (r#"hosts{state="cool-down"}"#, 0),
+        ("wait_seconds_count", 4),
+        ("ready", 1),
+    ] {
+        assert_eq!(samples.get(name), Some(&value.into()), "{name} in {samples:#?}");
+    }
+    assert!(samples.keys().all(|name| !name.contains("a.test") && !name.contains("127.0")));
+}
+
+#[tokio::test]
+async fn every_metric_is_in_the_manual() {
+    let gate = Gate::start(FAST).await;
+    gate.get(&Site::http().robots("User-agent: *\nDisallow: /").url("/")).await;
+    let text = gate.admin_get("/metrics").await.text();
+    let names: Vec<_> =
+        text.lines().filter_map(|line| line.strip_prefix("# TYPE politegate_")?.split(' ').next()).collect();
+    assert!(names.len() > 10 && text.ends_with("# EOF\n"), "{text}");
+    for name in names {
+        assert!(include_str!("../../docs/operations.md").contains(&format!("`{name}")), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_connection_over_the_cap_is_told_so_and_a_freed_place_is_used_again() {
+    let (gate, site) = (Gate::start(&format!("{FAST}limits: {{connections: 2}}")).await, Site::http());
+    let mut seated = Vec::new();
+    for _ in 0..2 {
+        seated.push(gate.scraper().tunnel("a.test:443").await.unwrap());
+    }
+    let _silent = TcpStream::connect(gate.address).await.unwrap();
+
+    let got = gate.get(&site.url("/over?token=hush")).await;
+    assert_eq!((got.outcome(), got.header("retry-after")), ((503, "overloaded"), Some("5")));
+    let record = gate.record(&got).await;
+    assert_eq!(
+        (&record["setting"], &record["url"]),
+        (&"limits.connections".into(), &site.url("/over?token=***").into())
+    );
+    assert!(gate.scraper().tunnel("a.test:443").await.unwrap_err().to_string().starts_with("HTTP/1.1 503 overloaded"));
+    assert_eq!(comes_to_say(&gate, "/readyz", "cap of 2 connections").await, 503);
+    assert_eq!(site.connections(), 0);
+
+    seated.pop();
+    assert_eq!(comes_to_say(&gate, "/readyz", "ok").await, 200);
+    assert_eq!(gate.get(&site.url("/under")).await.status, 200);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_cap_comes_before_the_files_run_out() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let gate = Gate::start(FAST).await;
+    prlimit(Pid::from_raw(gate.pid() as i32), Resource::Nofile, Rlimit { current: Some(128), maximum: Some(128) })
+        .unwrap();
+    let mut tunnels = Vec::new();
+    for _ in 0..200 {
+        tunnels.push(gate.scraper().tunnel("a.test:443").await);
+    }
+    assert_eq!(tunnels.iter().take_while(|tunnel| tunnel.is_ok()).count(), 48);
+    assert!(tunnels.drain(48..).all(|tunnel| tunnel.unwrap_err().to_string().contains("limit on open files")));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_proxy_takes_all_the_files_that_it_may_and_leaves_the_command_its_own_limit() {
+    let home = Home::new("");
+    let mut shell = std::process::Command::new("sh");
+    let inner = "ulimit -Sn; for _ in $(seq 300); do grep -q 'open files *999 ' /proc/$PPID/limits && exit; sleep 0.1; done; exit 1";
+    shell.args([
+        "-c",
+        r#"ulimit -Sn 300 && ulimit -Hn 999 && exec "$@""#,
+        "sh",
+        env!("CARGO_BIN_EXE_politegate"),
+        "run",
+    ]);
+    shell.arg("--policy").arg(home.path("policy.yaml")).arg("--state").arg(home.path("state"));
+    let output = shell.args(["--", "sh", "-c", inner]).output().unwrap();
+    assert!(output.status.success() && output.stdout == b"300\n", "{output:?}");
+}
+
+#[tokio::test]
+async fn it_is_not_ready_while_the_store_is_locked_and_recovers_unasked() {
+    let gate = Gate::start("").await;
+    let intruder = rusqlite::Connection::open(gate.home.path("state/state.db")).unwrap();
+    intruder.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert_eq!(comes_to_say(&gate, "/readyz", "state.db").await, 503);
+    assert_eq!(gate.admin_get("/healthz").await.status, 200);
+    drop(intruder);
+    assert_eq!(comes_to_say(&gate, "/readyz", "ok\n").await, 200);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn it_is_not_ready_while_the_disk_is_full_and_recovers_unasked() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let (gate, site) = (Gate::start(FAST).await, Site::http());
+    let limit = |current| {
+        prlimit(Pid::from_raw(gate.pid() as i32), Resource::Fsize, Rlimit { current, maximum: None }).unwrap()
+    };
+    limit(Some(0));
+    assert_eq!(comes_to_say(&gate, "/readyz", "state.db").await, 503, "before any request has found out");
+    assert_eq!(gate.get(&site.url("/")).await.status, 503);
+    assert_eq!(comes_to_say(&gate, "/readyz", "the audit log cannot be written").await, 503);
+    limit(None);
+    assert_eq!(comes_to_say(&gate, "/readyz", "ok\n").await, 200);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_proxy_that_drains_is_alive_but_not_ready_and_a_second_signal_ends_it() {
+    let (mut gate, site) = (Gate::start(FAST).await, Site::http().with("/slow", Reply::text("late").after(60_000)));
+    let (scraper, url) = (gate.scraper(), site.url("/slow"));
+    let in_flight = tokio::spawn(async move { scraper.begin("GET", &url, "").await.is_ok() });
+    eventually("the request is in flight", || site.pages().pop()).await;
+
+    gate.signal(rustix::process::Signal::TERM);
+    assert_eq!(comes_to_say(&gate, "/readyz", "stopping").await, 503);
+    assert_eq!(gate.admin_get("/healthz").await.status, 200);
+    eventually("the port is closed", || std::net::TcpStream::connect(gate.address).err()).await;
+
+    gate.signal(rustix::process::Signal::TERM);
+    assert!(gate.exited().await.success() && !in_flight.await.unwrap());
+    assert_eq!(gate.query_where(|record| record["url"] == site.url("/slow")).await["reason"], "abandoned");
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn in_json_every_line_of_stderr_is_an_object() {
+    let mut gate = Home::new(FAST).serve(&["--log-format", "json"]).await;
+    gate.get(&Site::http().robots("User-agent: *\nCrawl-delay: 100").url("/")).await;
+    let (status, _, refused) = gate.home.output(&["serve", "--listen", "127.0.0.1:0", "--log-format", "json"]);
+    gate.signal(rustix::process::Signal::TERM);
+    assert!(gate.exited().await.success() && status == 2);
+
+    let lines: Vec<Value> =
+        (gate.stderr() + &refused).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(lines.iter().all(|line| line["timestamp"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok()));
+    for (level, start) in [
+        ("INFO", format!("listening on http://{}", gate.address).as_str()),
+        ("WARN", "a.test may not want to be crawled"),
+        ("INFO", "stopping"),
+        ("ERROR", "another proxy"),
+    ] {
+        let said = |line: &Value| line["level"] == level && line["message"].as_str().unwrap().starts_with(start);
+        assert!(lines.iter().any(said), "{start} in {lines:#?}");
+    }
+}
