@@ -18,7 +18,9 @@ use super::reply::{Denial, Reply};
 use crate::audit::Witness;
 use crate::audit::events::{Initiator, Record};
 use crate::disk::unblock;
+use crate::ledger::Standing;
 use crate::policy::pace::Status;
+use crate::policy::payment::budget::OwnedBudget;
 use crate::proxy::Capacity;
 
 const PREFIX: &str = "politegate";
@@ -126,8 +128,28 @@ impl Admin {
             count("cool-down", cool_downs.len());
         }
         registry.register("hosts", "Hosts in each state; one can be in several", hosts);
+        register_budgets(&mut registry, &policy.budgets(), &proxy.budgets(&policy).await.unwrap_or_default());
         registry
     }
+}
+
+fn register_budgets(registry: &mut Registry, budgets: &[OwnedBudget], standings: &[Vec<Standing>]) {
+    let (amounts, spending) = (Gauges::default(), Gauges::default());
+    let mut fullest: Vec<_> = budgets.iter().zip(standings.iter().filter_map(|standings| standings.first())).collect();
+    // Of two budgets with the same labels, the one that binds is set last.
+    fullest.sort_by_key(|(owned, _)| std::cmp::Reverse(owned.budget.amount.micros));
+    for (OwnedBudget { budget, client }, Standing { spent, .. }) in fullest {
+        let labels = [
+            ("currency", spent.currency.to_string()),
+            ("per", code(&budget.per)),
+            ("each", code(&budget.each)),
+            ("client", code(client)),
+        ];
+        amounts.get_or_create(&labels).set(budget.amount.micros as f64 / 1e6);
+        spending.get_or_create(&labels).set(spent.micros as f64 / 1e6);
+    }
+    registry.register("budget_amount", "What a budget allows", amounts);
+    registry.register("budget_spent", "Of a budget in its present period, by whoever has spent most", spending);
 }
 
 /// As the log spells it, or empty for none.

@@ -10,10 +10,12 @@ mod readiness;
 mod recent;
 mod reply;
 mod row;
+mod spending;
 mod timeline;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::request::Parts;
 use http::{Method, Request, StatusCode};
@@ -32,7 +34,9 @@ use self::reply::{Denial, Reply};
 use crate::proxy::{Door, accept};
 
 /// More wait their turn, so that this port cannot use up the scrapers' file descriptors.
-const MOST_CONNECTIONS: usize = 64;
+const MOST_CONNECTIONS: usize = 256;
+/// Ends an idle connection, and one that never finishes its request.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 struct Admin {
     door: Arc<Door>,
@@ -60,6 +64,7 @@ pub fn serve(door: Arc<Door>, guard: Guard, listener: TcpListener) -> impl Futur
                 });
                 http1::Builder::new()
                     .timer(TokioTimer::new())
+                    .header_read_timeout(PATIENCE)
                     .serve_connection(TokioIo::new(stream), service)
                     .await
                     .ok();

@@ -8,6 +8,7 @@ use super::hosts::Hosts;
 use super::recent::History;
 use super::reply::{Denial, Reply};
 use super::row::Row;
+use super::spending::Spending;
 use super::timeline::SPANS;
 use super::{Admin, parameter};
 use crate::disk::unblock;
@@ -21,7 +22,8 @@ struct Overview {
     problems: Vec<String>,
     timeline: History,
     hosts: Hosts,
-    budgets: Vec<()>,
+    /// Absent while the store is away.
+    budgets: Option<Vec<Spending>>,
     queries: Vec<Arc<Row>>,
 }
 
@@ -34,8 +36,9 @@ impl Admin {
         let policy = proxy.policy();
 
         // What is in memory is worth seeing even while the store is away.
-        let stored = proxy.cool_downs().await;
-        let cool_downs = stored.unwrap_or_else(|failure| {
+        let stored = tokio::try_join!(proxy.cool_downs(), proxy.budgets(&policy));
+        let stored = stored.map(|(cool_downs, budgets)| (cool_downs, Some(budgets)));
+        let (cool_downs, budgets) = stored.unwrap_or_else(|failure| {
             problems.push(format!("cool-downs and budgets are not shown: {}", failure.evidence));
             Default::default()
         });
@@ -46,7 +49,7 @@ impl Admin {
             purposes: policy.purposes.to_string(),
             problems,
             timeline: self.recent.history(span, self.log.source()),
-            budgets: Vec::new(),
+            budgets: budgets.map(|budgets| budgets.into_iter().filter_map(Spending::new).collect()),
             queries: self.recent.queries(),
             hosts: unblock(move || {
                 let key_of = |host: &str| proxy.pace_key(&policy, &host.parse().ok()?);

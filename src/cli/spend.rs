@@ -9,8 +9,7 @@ use super::Exit;
 use super::console::DIM;
 use super::state::StateFlags;
 use crate::config::{self, Flags};
-use crate::ledger;
-use crate::policy::payment::budget::{Budget, OwnedBudget};
+use crate::ledger::{self, Standing, standings};
 use crate::price::Money;
 use crate::store::{Db, Purchases, Store};
 use crate::text::{cell, printable};
@@ -41,18 +40,6 @@ struct Statement {
     /// Of `payments`: one for each currency.
     totals: Vec<Money>,
     budgets: Vec<Standing>,
-}
-
-/// A budget in its present period.
-#[derive(Serialize)]
-struct Standing {
-    #[serde(flatten)]
-    budget: Budget,
-    period: String,
-    /// The domain or client, if the budget is for each.
-    holder: Option<String>,
-    spent: Money,
-    left: Money,
 }
 
 impl Spend {
@@ -91,25 +78,6 @@ impl Spend {
         };
         Ok(Statement { payments, totals, budgets: standings(db, &budgets, Timestamp::now())? })
     }
-}
-
-fn standings(db: &Db, budgets: &[OwnedBudget], now: Timestamp) -> rusqlite::Result<Vec<Standing>> {
-    let mut standings = Vec::new();
-    for &OwnedBudget { budget, ref client } in budgets {
-        let mut holders = db.spent_of(&budget, now)?;
-        holders.retain(|(holder, _)| client.as_deref().is_none_or(|client| holder.split(' ').next() == Some(client)));
-        if holders.is_empty() {
-            holders.push((client.as_deref().unwrap_or_default().to_owned(), budget.amount.with(0)));
-        }
-        standings.extend(holders.into_iter().map(|(holder, spent)| Standing {
-            budget,
-            period: budget.per.period(now),
-            holder: Some(holder).filter(|holder| !holder.is_empty()),
-            spent,
-            left: spent.with(budget.amount.micros.saturating_sub(spent.micros)),
-        }));
-    }
-    Ok(standings)
 }
 
 /// Amounts are bare numbers, for a spreadsheet to add up.

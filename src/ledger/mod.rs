@@ -1,6 +1,7 @@
 //! The ledger: money is reserved before an offer leaves, and stays counted unless it is known not to be spent.
 
 mod offer;
+mod standing;
 #[cfg(test)]
 mod tests;
 
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 use tokio_util::task::TaskTracker;
 
 pub use self::offer::Offer;
+pub use self::standing::{Standing, standings};
 use crate::audit::Audit;
 use crate::audit::events::Payment;
 use crate::policy::Refusal;
@@ -58,6 +60,10 @@ impl Ledger {
     pub async fn would_allow(&self, settings: &Arc<Settings>, order: &Order) -> Result<(), Refusal> {
         let (settings, order) = (settings.clone(), order.clone());
         self.store.call(move |db| db.would_reserve(&settings, &order, Timestamp::now())).await?
+    }
+
+    pub async fn standings(&self, budget: OwnedBudget) -> Result<Vec<Standing>, Refusal> {
+        self.store.call(move |db| standings(db, &[budget], Timestamp::now())).await
     }
 
     /// Logs a quote that gets no offer.

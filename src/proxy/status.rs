@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::Proxy;
+use crate::ledger::Standing;
 use crate::policy::cool_down::Running;
 use crate::policy::pace::Status;
 use crate::policy::{Policy, Refusal};
@@ -16,6 +17,12 @@ impl Proxy {
 
     pub fn pace_key(&self, policy: &Policy, host: &Host) -> Option<String> {
         self.upstream.pacer.known_key(host, policy.rules_for(host).pace.by)
+    }
+
+    /// For each of [`Policy::budgets`], its holders from the one that has spent most.
+    pub async fn budgets(&self, policy: &Policy) -> Result<Vec<Vec<Standing>>, Refusal> {
+        futures_util::future::try_join_all(policy.budgets().into_iter().map(|budget| self.ledger.standings(budget)))
+            .await
     }
 
     /// The hosts that are being left alone.

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::browser::assert_only_loopback;
 use crate::crawl::{script, succeed};
+use crate::support::seller::{SIGNING, Seller};
 use crate::support::{FAST, Gate, Home, Reply, Scraper, Site};
 
 const TOKEN: &str = "0123456789abcdef0123";
@@ -28,7 +29,9 @@ fn look(gate: &Gate, check: &str, site: &Site) {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Chromium, and a network with only loopback"]
 async fn chromium_shows_the_dashboard_in_light_and_dark_and_on_a_narrow_screen() {
-    let gate = Home::new(&FAST.replace("b.test", "b.test, c.test, d.test")).serve(&[]).await;
+    let payments = "payments: {max_price: USD 0.01, budgets: [{amount: USD 0.04, per: total, each: domain}]}";
+    let home = Home::new(&format!("{}{SIGNING}{payments}", FAST.replace("b.test", "b.test, c.test, d.test")));
+    let (seller, gate) = (Seller::to(&home), home.serve(&[]).await);
     let site = Site::http().robots("User-agent: *\nDisallow: /private");
     site.set("/reserved", Reply::html("<p>Mine").header("X-Robots-Tag", "noai"));
     let slow = Site::http().robots("User-agent: *\nCrawl-delay: 140");
@@ -36,7 +39,8 @@ async fn chromium_shows_the_dashboard_in_light_and_dark_and_on_a_narrow_screen()
     let guarded = Site::http().with("/", Reply::status(403).header("cf-mitigated", "challenge"));
     let private = (0..101).map(|page| site.url(&format!("/private/{page}")));
     let others = [slow.url_on("b.test", "/"), busy.url_on("c.test", "/"), guarded.url_on("d.test", "/")];
-    for url in private.chain(others).chain([site.url("/reserved"), site.url(&"/long".repeat(200))]) {
+    for url in private.chain(others).chain([seller.url("/paid"), site.url("/reserved"), site.url(&"/long".repeat(200))])
+    {
         gate.get(&url).await;
     }
     let (scraper, next) = (gate.scraper(), slow.url_on("b.test", "/next"));

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::budgeted::market;
+use crate::operations::samples;
 use crate::support::{FAST, Gate, Home, Reply, Scraper, Site, paced};
 
 const PRIVATE: &str = "User-agent: *\nDisallow: /private";
@@ -100,6 +102,29 @@ async fn a_long_crawl_delay_is_up_for_review_until_the_site_shortens_it() {
     assert_eq!(gate.home.output(&["forget", "a.test"]).0, 0);
     gate.get(&site.url("/robots.txt")).await;
     assert_eq!(api(&gate, "reviews").await["rows"], json!([]));
+}
+
+#[tokio::test]
+async fn spend_is_shown_against_each_budget_here_and_in_the_metrics() {
+    let budgets = "{amount: USD 0.08, per: total}, {amount: USD 0.02, per: total, each: domain}";
+    let (gate, seller) = market(FAST, &format!("max_price: USD 0.01, budgets: [{budgets}]")).await;
+    for url in [seller.url("/1"), seller.url("/2"), seller.url("/3"), seller.site.url_on("b.test", "/1")] {
+        gate.get(&url).await;
+    }
+    assert_eq!(seller.billed(), 3);
+    let budgets = &api(&gate, "overview").await["budgets"];
+    assert_eq!(column(budgets, "name"), json!(["USD 0.08 in total", "USD 0.02 in total per domain"]));
+    assert_eq!(
+        budgets[0]["accounts"],
+        json!([{"holder": null, "spent": "USD 0.03", "left": "USD 0.05", "share": 0.375}])
+    );
+    let domains = &budgets[1]["accounts"];
+    assert_eq!((column(domains, "holder"), column(domains, "share")), (json!(["a.test", "b.test"]), json!([1.0, 0.5])));
+
+    let samples = samples(&gate).await;
+    let sample =
+        |name, each| samples[&format!(r#"budget_{name}{{currency="USD",per="total",each="{each}",client=""}}"#)];
+    assert_eq!([sample("amount", ""), sample("spent", ""), sample("spent", "domain")], [0.08, 0.03, 0.02]);
 }
 
 #[tokio::test]

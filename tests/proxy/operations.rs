@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::net::TcpStream;
 
+use crate::budgeted::{budget, market};
 use crate::support::{FAST, Gate, Home, Reply, Site, eventually};
 
 /// Waits until the admin port's answer at `path` has `text` in it, and returns its status.
@@ -58,8 +59,10 @@ async fn metrics_count_every_request_and_name_no_host() {
 
 #[tokio::test]
 async fn every_metric_is_in_the_manual() {
-    let gate = Gate::start(FAST).await;
-    gate.get(&Site::http().robots("User-agent: *\nDisallow: /").url("/")).await;
+    let (gate, seller) = market(FAST, &budget("1")).await;
+    for path in ["/bought", "/private"] {
+        gate.record(&gate.get(&seller.url(path)).await).await;
+    }
     let text = gate.admin_get("/metrics").await.text();
     let names: Vec<_> =
         text.lines().filter_map(|line| line.strip_prefix("# TYPE politegate_")?.split(' ').next()).collect();

@@ -53,7 +53,7 @@
  * @property {string[]} problems
  * @property {Timeline} timeline
  * @property {Hosts} hosts
- * @property {Budget[]} budgets
+ * @property {?Budget[]} budgets
  * @property {Row[]} queries
  */
 

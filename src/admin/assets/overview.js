@@ -83,7 +83,7 @@ function showOverview({ user_agent, purposes, timeline, hosts, budgets, queries 
   show("tiles", ...tiles(timeline, hosts));
   show("chart", ...chart(timeline));
   show("chart-note", timeline.catching_up ? "reading the log…" : `${span(timeline.step)} a bar, in UTC`);
-  show("budgets", budgetList(budgets));
+  show("budgets", budgets ? budgetList(budgets) : empty("The ledger cannot be read."));
 
   const { rows, matching } = hosts;
   const none = filter.value ? "No host matches." : "No host has been asked for yet.";

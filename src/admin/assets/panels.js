@@ -86,11 +86,12 @@ export function budgetList(budgets) {
 
 /** @param {Account} account */
 function account({ holder, spent, left, share }) {
+  const rest = share >= 1 ? "used up" : `${left} left`;
   const tone = share >= 1 ? "bad" : share >= 0.8 ? "warn" : "good";
   return h(
     `li.account.${tone}`,
     {},
-    h("p", {}, h("span", {}, holder && `${holder}: `, spent), h("span.dim", {}, share >= 1 ? "used up" : `${left} left`)),
+    h("p", {}, h("span", {}, holder && `${holder}: `, spent), h("span.dim", {}, rest)),
     h("progress", { value: Math.min(share, 1), "aria-label": `${spent} spent` }),
   );
 }

@@ -86,6 +86,8 @@ const checks = {
     await sees(page, "#tiles", "Refused 101", "Withheld 2", "Waiting now 1");
     await sees(page, ".legend", "robots-disallow 101", "opt-out 1", "challenge 1");
     await sees(page, "#reviews", "b.test asks for 2 min 20 s Obeyed");
+    await sees(page, "#budgets", "USD 0.04 in total per domain a.test: USD 0.01 USD 0.03 left");
+    await sees(page, "#live", "/paid paid USD 0.01");
     await photograph(page, "overview");
 
     await scrape("/live");
