@@ -7,13 +7,14 @@ macro_rules! show {
 
 /// Prints anything else, to stderr, in one write.
 macro_rules! say {
-    ($($format:tt)*) => { drop(std::io::Write::write_all(&mut anstream::stderr(), (format!($($format)*) + "\n").as_bytes())) };
+    ($($format:tt)*) => { $crate::cli::diagnostics::say(format!($($format)*)) };
 }
 
 mod audit;
 mod check;
 mod client;
 mod console;
+mod diagnostics;
 mod env;
 mod forget;
 mod health;
@@ -41,7 +42,6 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::Parser;
 
-use self::console::ALARM;
 use crate::audit::{Audit, Keeper};
 use crate::store::fleet::Fleet;
 use crate::launch::Cell;
@@ -110,8 +110,7 @@ struct Session {
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let command = Command::parse();
-    let diagnostics = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
-    diagnostics.with_max_level(tracing::Level::INFO).with_target(false).init();
+    diagnostics::start(if let Command::Serve(serve) = &command { serve.log_format } else { diagnostics::Format::Text });
     let outcome = match command {
         // A namespace can be entered only while there is no other thread.
         Command::Cell(cell) => cell.enter().map(|()| Exit::UNUSABLE),
@@ -120,7 +119,7 @@ pub fn main() -> ExitCode {
     let exit = outcome.unwrap_or_else(|error| {
         // As when the output goes to `head`.
         if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-            say!("{ALARM}error:{ALARM:#} {error:#}");
+            diagnostics::fatal(&error);
         }
         Exit::UNUSABLE
     });

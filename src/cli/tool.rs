@@ -53,7 +53,7 @@ impl Tool {
         let loaded = start::load_policy(&self.policy)?;
         let owned = start::own_state(&self.state).await?;
         let listener = start::bind((Ipv4Addr::LOCALHOST, 0).into()).context("cannot listen on loopback")?;
-        let proxy = session.start(owned, &self.state, &loaded, vec![listener.local_addr()?])?;
+        let proxy = session.start(owned, &self.state, &loaded, vec![listener.local_addr()?]).await?;
         session.keep_log(&self.archive, &self.policy, &loaded)?;
         let Serving { door, address } =
             session.serve(proxy.clone(), listener, &self.state, (&self.policy, &loaded), Vec::new())?;

@@ -1,6 +1,7 @@
 //! The ledger: money is reserved before an offer leaves, and stays counted unless it is known not to be spent.
 
 mod offer;
+mod standing;
 #[cfg(test)]
 mod tests;
 
@@ -10,9 +11,10 @@ use jiff::Timestamp;
 use tokio_util::task::TaskTracker;
 
 pub use self::offer::Offer;
+pub use self::standing::{Standing, standings};
 use crate::audit::Audit;
 use crate::audit::events::Payment;
-use crate::policy::Refusal;
+use crate::policy::{Reason, Refusal};
 use crate::policy::payment::budget::OwnedBudget;
 use crate::policy::payment::{Cause, Item, Order, Outcome, Settings, Settlement, Stop};
 use crate::price::Quote;
@@ -63,6 +65,20 @@ impl Ledger {
         }
         let (settings, order) = (settings.clone(), order.clone());
         self.store.call(move |db| db.would_reserve(&settings, &order, Timestamp::now())).await?
+    }
+
+    /// For each of `budgets`, its holders.
+    pub async fn standings(&self, budgets: Vec<OwnedBudget>) -> Result<Vec<Vec<Standing>>, Refusal> {
+        let unreadable = |error| Refusal::new(Reason::StoreUnavailable, format!("the ledger cannot be read: {error}"));
+        let shared = match self.store.fleet().filter(|_| !budgets.is_empty()) {
+            Some(fleet) => Some(fleet.accounts().await.map_err(unreadable)?),
+            None => None,
+        };
+        let read = self.store.call(move |db| {
+            let of = |budget| standings(db, shared.as_ref(), &[budget], Timestamp::now());
+            Ok(budgets.into_iter().map(of).collect::<anyhow::Result<_>>())
+        });
+        read.await?.map_err(unreadable)
     }
 
     /// Logs a quote that gets no offer.

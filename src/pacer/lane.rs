@@ -10,7 +10,7 @@ use super::desk::Desk;
 use super::share::{Load, Next, Share};
 use crate::clock::Clock;
 use crate::policy::Refusal;
-use crate::policy::pace::{Cause, Claim, Forecast, Moment, Now, Queue, State, Step};
+use crate::policy::pace::{Cause, Claim, Forecast, Moment, Now, Queue, State, Status, Step};
 use crate::store::Store;
 use crate::store::fleet::{Link, Report, View};
 
@@ -24,6 +24,8 @@ pub struct Lane {
     /// Present in a fleet.
     pub desk: Option<Arc<Desk>>,
     pace: Mutex<Pace>,
+    /// The limits that its [`Status`] is told by: the last page's, if there has been one.
+    typical: Mutex<Option<Claim>>,
 }
 
 pub struct Pace {
@@ -65,7 +67,19 @@ impl Lane {
         let state = stored.map_or(State::new(seed), |state| state.on_clock(now.wall, now.steady));
         let share = desk.as_ref().map(|_| Box::default());
         let pace = Pace { state, queue: Queue::default(), share, are_asking: false };
-        Ok(Self { key, clock, store, desk, pace: Mutex::new(pace) })
+        Ok(Self { key, clock, store, desk, pace: Mutex::new(pace), typical: Mutex::default() })
+    }
+
+    pub fn note(&self, claim: &Claim) {
+        let mut typical = self.typical.lock();
+        if typical.as_ref().is_none_or(|typical| typical.ticket.kind <= claim.ticket.kind) {
+            *typical = Some(claim.clone());
+        }
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        let claim = self.typical.lock().clone()?;
+        Some(self.with(|pace, now| Status::new(&pace.state, &pace.queue, &claim, now)))
     }
 
     /// Wakes nobody.

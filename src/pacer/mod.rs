@@ -6,6 +6,7 @@ mod desk;
 mod lane;
 mod permit;
 mod share;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -98,6 +99,7 @@ impl Pacer {
                 }
                 None => None,
             };
+            lane.note(claim);
             let mut permit = take_turn(lane, claim, deadline, holding).await?;
             permit.standby = standby;
             permit.ceiling = claim.settings.domain_gap.and_then(|gap| self.ceiling(host, gap));

@@ -3,6 +3,7 @@
 mod activity;
 mod admit;
 mod broker;
+mod capacity;
 mod check;
 mod clients;
 mod connection;
@@ -22,6 +23,7 @@ mod scope;
 pub mod sitemap;
 mod splice;
 mod subresources;
+mod status;
 mod tunnel;
 mod wire;
 
@@ -36,6 +38,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::capacity::Capacity;
 pub use self::check::Checked;
 use self::clients::{Caller, Client, Clients};
 pub use self::listener::{Door, accept};
@@ -64,6 +67,7 @@ pub struct Proxy {
     pub audit: Arc<Audit>,
     pub store: Store,
     pub sites: Arc<Sites>,
+    pub capacity: Capacity,
     upstream: Arc<Upstream>,
     clients: Clients,
     ledger: Ledger,
@@ -114,6 +118,7 @@ impl Proxy {
             audit,
             store,
             sites,
+            capacity: Capacity::new(),
             upstream,
             clients,
             ledger,

@@ -36,7 +36,10 @@ impl Connection {
         };
         let stands = |policy: &Policy| {
             let mut aside = if policy.mode.observes() { Findings::lenient() } else { Findings::default() };
-            policy.blocks.check(&target, policy.purposes).or_else(|blocked| policy.mode.weigh_block(blocked, &mut aside))?;
+            policy
+                .blocks
+                .check(&target, policy.purposes)
+                .or_else(|blocked| policy.mode.weigh_block(blocked, &mut aside))?;
             websocket::weigh(policy.rules_for(target.host()), &mut aside)
         };
         let refusal = tokio::select! {

@@ -81,7 +81,9 @@ impl Kind {
     pub fn of(finding: &FindingView) -> Self {
         match finding.reason.as_str() {
             _ if finding.action != "record" => Self::Stopped,
-            "robots-unreachable" | "signal-unavailable" | "uninspected" | "unsupported" | "overloaded" => Self::NotJudged,
+            "robots-unreachable" | "signal-unavailable" | "uninspected" | "unsupported" | "overloaded" => {
+                Self::NotJudged
+            }
             _ if finding.advisory => Self::Note,
             _ => Self::Violation,
         }

@@ -13,6 +13,7 @@ mod fleet;
 mod harvest;
 mod isolation;
 mod log_tools;
+mod dashboard;
 mod settings;
 mod signals;
 mod squid;

@@ -18,6 +18,12 @@ pub struct Accounts {
     pub missing: Vec<String>,
 }
 
+impl super::Fleet {
+    pub async fn accounts(&self) -> anyhow::Result<Accounts> {
+        self.server.accounts(&[]).await
+    }
+}
+
 impl Server {
     /// First gives up waiting for the missing buyers in `write_off`, which may be named by their instance alone.
     pub async fn accounts(&self, write_off: &[String]) -> anyhow::Result<Accounts> {
