@@ -5,11 +5,14 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::files::Files;
 use super::keys::{self, IdentityKeys, PolicyKeys};
 use super::payments::ClientPaymentKeys;
+use super::scope::{self, ScopeKeys};
 use super::values::{Cidr, ClientName, PasswordHash, Prose, Rate};
 use super::{Flags, Mistake, identity, purposes};
 use crate::policy::client::Account;
+use crate::policy::scope::Scope;
 use crate::policy::{Mode, Policy};
 use crate::purpose::Purpose;
 
@@ -30,6 +33,9 @@ pub struct ClientKeys {
     /// Laid over the top-level identity, key by key.
     #[serde(default)]
     identity: IdentityKeys,
+    /// Laid over the top-level scope, key by key. Its links and deliveries are its own.
+    #[serde(default)]
+    scope: ScopeKeys,
     /// Its own price limit and budgets.
     payments: Option<ClientPaymentKeys>,
     /// Whether the rules are applied to it.
@@ -38,13 +44,23 @@ pub struct ClientKeys {
     because: Option<Prose>,
 }
 
+/// Each client's scope. They come first, since the files that they name are part of the policy's hash.
+pub fn scopes(keys: &PolicyKeys, shared: &Scope, files: &mut Files) -> Result<Vec<Arc<Scope>>, Mistake> {
+    let own = |(index, entry): (usize, &ClientKeys)| {
+        let inherited = Scope { owner: Some(entry.name.0.as_str().into()), ..shared.clone() };
+        let built = scope::build(entry.scope.clone(), &inherited, files);
+        built.map(Arc::new).map_err(|mistake| mistake.under(&format!("clients[{index}]")))
+    };
+    keys.clients.iter().flatten().enumerate().map(own).collect()
+}
+
 /// `gateway` is the policy that has come of the top-level keys.
-pub fn build(keys: &PolicyKeys, gateway: &Policy) -> Result<Arc<[Account]>, Mistake> {
+pub fn build(keys: &PolicyKeys, gateway: &Policy, scopes: &[Arc<Scope>]) -> Result<Arc<[Account]>, Mistake> {
     let (entries, shared) = (keys.clients.as_deref().unwrap_or_default(), &keys.identity);
     let account = |(index, entry): (usize, &ClientKeys)| {
         entry
             .fits_after(&entries[..index])
-            .and_then(|()| entry.account(index + 1, shared, gateway))
+            .and_then(|()| entry.account(index + 1, shared, gateway, scopes[index].clone()))
             .map_err(|mistake| mistake.under(&format!("clients[{index}]")))
     };
     entries.iter().enumerate().map(account).collect()
@@ -85,7 +101,7 @@ impl ClientKeys {
         }
     }
 
-    fn account(&self, team: usize, shared: &IdentityKeys, gateway: &Policy) -> Result<Account, Mistake> {
+    fn account(&self, team: usize, shared: &IdentityKeys, gateway: &Policy, scope: Arc<Scope>) -> Result<Account, Mistake> {
         if self.identity.about.is_some() || self.identity.legal_deposit.is_some() {
             return Err(Mistake::at(
                 "identity",
@@ -95,6 +111,7 @@ impl ClientKeys {
         let keys = self.identity.clone().over(shared);
         let payments = self.payments.as_ref().map(|own| own.over(gateway.payments.as_deref(), keys.signing.is_some()));
         let policy = Policy {
+            scope,
             mode: self.mode(gateway.mode)?,
             because: self.because.as_ref().map(|grounds| grounds.0.as_str().into()),
             identity: identity::build(&keys, &Flags::default())?,

@@ -178,10 +178,11 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
     // It was there for the entries to be compared with. From here on it means a site's own.
     general.payment.max_price = None;
     let blocks = blocks::build(std::mem::take(&mut keys.block), name, &text, files)?;
-    let scope = scope::build(std::mem::take(&mut keys.scope), files)?;
+    let scope = scope::build(std::mem::take(&mut keys.scope), &Default::default(), files)?;
     let registries = keys.registries.build(files)?;
     let network = Network { parents, ..network(&keys.network, files)? };
     let limits = limits(&keys.limits)?;
+    let scopes = clients::scopes(&keys, &scope, files)?;
 
     // Where the file lies is no part of what it says.
     let flags = Flags { policy: None, ..flags.clone() };
@@ -193,6 +194,7 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
         hash,
         mode: if observes { Mode::Observe { blocks: false } } else { Mode::Enforce },
         because: None,
+        authenticates: keys.clients.is_some() && label.is_none(),
         label,
         gateway_name: identity.name.clone(),
         identity,
@@ -206,13 +208,12 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
         payments,
         network: network.into(),
         limits,
-        authenticates: keys.clients.is_some(),
         clients: Arc::default(),
         successor: Arc::default(),
     };
     via::check_pace(&keys.sites, &policy)?;
     if policy.label.is_none() {
-        policy.clients = clients::build(&keys, &policy)?;
+        policy.clients = clients::build(&keys, &policy, &scopes)?;
     }
     Ok(Loaded {
         policy: policy.into(),

@@ -11,7 +11,7 @@ use super::values::{Prose, Scalar, Seed, Span};
 use crate::policy::scope::{Scope, Seeds};
 use crate::text::{excerpt, printable};
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "keys and values, such as `seeds: [https://example.org/]`")]
 pub struct ScopeKeys {
     /// Where the crawl starts. It is confined to these hosts and their subdomains.
@@ -19,14 +19,15 @@ pub struct ScopeKeys {
     /// A file with one seed a line.
     seeds_file: Option<PathBuf>,
     /// Allow only seeds, and URLs that a delivered page, stylesheet, redirect or sitemap named.
-    linked_only: bool,
+    linked_only: Option<bool>,
     /// Refuse a URL that was delivered more recently than this.
     revisit: Option<Span>,
     /// A name for this crawl. What was delivered under it may be fetched again, so that it can resume.
     harvest: Option<Prose>,
 }
 
-pub fn build(keys: ScopeKeys, files: &mut Files) -> Result<Scope, Mistake> {
+/// Lays `keys` over `base`.
+pub fn build(keys: ScopeKeys, base: &Scope, files: &mut Files) -> Result<Scope, Mistake> {
     const FILE: &str = "scope.seeds_file";
     let ScopeKeys { seeds, seeds_file, linked_only, revisit, harvest } = keys;
     let confining = seeds_file.as_ref().map(|_| FILE).or(seeds.as_ref().map(|_| "scope.seeds"));
@@ -37,6 +38,8 @@ pub fn build(keys: ScopeKeys, files: &mut Files) -> Result<Scope, Mistake> {
     });
     let seeds = seeds.into_iter().flatten().map(Ok).chain(listed);
     let seeds: Seeds = seeds.map(|seed| seed.map(|Seed(url)| url)).collect::<Result<_, _>>()?;
+    let seeds = if confining.is_some() { seeds.into() } else { base.seeds.clone() };
+    let (linked_only, revisit) = (linked_only.unwrap_or(base.linked_only), revisit.map(|Span(period)| period).or(base.revisit));
 
     if let Some(key) = confining.filter(|_| seeds.count() == 0) {
         return Err(Mistake::at(key, "there is no seed; give at least one, or leave the key out to crawl any host"));
@@ -44,12 +47,12 @@ pub fn build(keys: ScopeKeys, files: &mut Files) -> Result<Scope, Mistake> {
     if linked_only && seeds.count() == 0 {
         return Err(Mistake::at("scope.linked_only", "no crawl could start; give `seeds` or `seeds_file` too"));
     }
-    if revisit.is_some_and(|Span(period)| period.is_zero()) {
+    if revisit.is_some_and(|period| period.is_zero()) {
         return Err(Mistake::at("scope.revisit", "this would refuse nothing; write 182d, say, or leave the key out"));
     }
     if harvest.is_some() && revisit.is_none() {
         return Err(Mistake::at("scope.harvest", "a harvest is an exception to `revisit`; give that too"));
     }
-    let harvest = harvest.map(|Prose(name)| printable(&name).into());
-    Ok(Scope { seeds, linked_only, revisit: revisit.map(|Span(period)| period), harvest })
+    let harvest = harvest.map(|Prose(name)| printable(&name).into()).or(base.harvest.clone());
+    Ok(Scope { owner: base.owner.clone(), seeds, linked_only, revisit, harvest })
 }

@@ -13,9 +13,11 @@ use crate::target::{Host, Origin, Target};
 const SITE_FILES: [&str; 5] = ["/robots.txt", sitemap::PATH, "/.well-known/tdmrep.json", "/ai.txt", "/llms.txt"];
 
 /// The default is the whole public web, as often as the scraper likes.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Scope {
-    pub seeds: Seeds,
+    /// The client whose links and deliveries count. Those of one are nothing to another.
+    pub owner: Option<Arc<str>>,
+    pub seeds: Arc<Seeds>,
     pub linked_only: bool,
     pub revisit: Option<Duration>,
     pub harvest: Option<Arc<str>>,
@@ -62,7 +64,15 @@ impl Scope {
 
     /// How a link to `target` is stored, if that could ever matter.
     pub fn key_of_link(&self, target: &Target) -> Option<Key> {
-        (self.linked_only && self.covers(target.host())).then(|| Key::of(target))
+        (self.linked_only && self.covers(target.host())).then(|| self.stored(Key::of(target)))
+    }
+
+    /// What `key` is stored as in this scope.
+    pub fn stored(&self, Key(mut key): Key) -> Key {
+        if let Some(owner) = &self.owner {
+            blake3::Hasher::new().update(&key).update(owner.as_bytes()).finalize_xof().fill(&mut key[4..]);
+        }
+        Key(key)
     }
 
     /// Whether it takes the [`Past`] of `target` to judge it.
@@ -154,7 +164,7 @@ mod tests {
 
     fn scope() -> Scope {
         let seeds = ["https://a.test/start", "http://www.b.test/"].map(url).into_iter().collect();
-        Scope { seeds, linked_only: true, revisit: Some(Duration::from_secs(182 * DAY as u64)), harvest: None }
+        Scope { owner: None, seeds: Arc::new(seeds), linked_only: true, revisit: Some(Duration::from_secs(182 * DAY as u64)), harvest: None }
     }
 
     #[test]

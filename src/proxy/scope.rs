@@ -34,7 +34,7 @@ impl Proxy {
     /// Refuses a URL that nothing has named, or that was delivered too recently.
     pub(super) async fn consult_past(&self, case: Case<'_>) -> Result<(), Refusal> {
         match case.scope().filter(|scope| scope.remembers(case.target)) {
-            Some(scope) => scope.check_past(case.target, &self.store.past(case.target).await?, Timestamp::now()),
+            Some(scope) => scope.check_past(case.target, &self.store.past(scope, case.target).await?, Timestamp::now()),
             None => Ok(()),
         }
     }
@@ -102,8 +102,9 @@ impl Proxy {
             return response;
         };
         let (store, url, harvest) = (self.store.clone(), case.target.clone(), scope.harvest.clone());
+        let key = scope.stored(Key::of(&url));
         let receipt = async move {
-            if let Err(failure) = store.add_delivery(Key::of(&url), Delivery { time: Timestamp::now(), harvest }).await
+            if let Err(failure) = store.add_delivery(key, Delivery { time: Timestamp::now(), harvest }).await
             {
                 tracing::warn!("{} may be fetched again before it is due: {}", url.masked(), failure.evidence);
             }

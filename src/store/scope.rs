@@ -5,23 +5,23 @@ use rusqlite::OptionalExtension;
 
 use super::Store;
 use crate::policy::Refusal;
-use crate::policy::scope::{Delivery, Key, Past};
+use crate::policy::scope::{Delivery, Key, Past, Scope};
 use crate::target::Target;
 
 /// Links stored in one transaction. Between two, the pacer gets its turn at the database.
 const BATCH: usize = 500;
 
 impl Store {
-    pub async fn past(&self, target: &Target) -> Result<Past, Refusal> {
-        let own = self.own_past(target).await?;
+    pub async fn past(&self, scope: &Scope, target: &Target) -> Result<Past, Refusal> {
+        let (key, names): (_, Vec<_>) = (scope.stored(Key::of(target)), Key::naming(target).map(|name| scope.stored(name)).collect());
+        let own = self.own_past(key, names.clone()).await?;
         match self.fleet() {
-            Some(fleet) => fleet.past(own, Key::of(target), &Key::naming(target).collect::<Vec<_>>()).await,
+            Some(fleet) => fleet.past(own, key, &names).await,
             None => Ok(own),
         }
     }
 
-    async fn own_past(&self, target: &Target) -> Result<Past, Refusal> {
-        let (Key(key), names) = (Key::of(target), Key::naming(target));
+    async fn own_past(&self, Key(key): Key, names: Vec<Key>) -> Result<Past, Refusal> {
         self.call(move |db| {
             let mut linked = false;
             for Key(name) in names {

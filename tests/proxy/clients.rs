@@ -131,3 +131,25 @@ async fn clients_take_turns_on_a_host_so_that_a_backlog_starves_nobody() {
     assert!(order.contains("/b/a/b/a/b"), "{order}");
     assert_spaced(&site.pages(), 400);
 }
+
+#[tokio::test]
+async fn each_client_has_its_own_scope_links_and_deliveries() {
+    let site = Site::http().with("/", Reply::html("<a href=/linked>"));
+    let scope = format!("scope: {{seeds: ['{}'], linked_only: true, revisit: 1d}}", site.url("/"));
+    let own = format!("scope: {{seeds: ['{}'], linked_only: false}}", site.url_on("b.test", "/"));
+    let clients = format!("clients: [{{{}}}, {{{}}}, {{{}, {own}}}]", client("a"), client("b"), client("c"));
+    let gate = Gate::start(&format!("{FAST}{scope}\n{clients}")).await;
+    for (name, host, path, reason) in [
+        ("a", "a.test", "/", ""),
+        ("a", "a.test", "/", "revisit"),
+        ("a", "a.test", "/linked", ""),
+        ("b", "a.test", "/linked", "not-linked"),
+        ("b", "a.test", "/", ""),
+        ("c", "a.test", "/", "out-of-scope"),
+        ("c", "b.test", "/any", ""),
+        ("c", "b.test", "/any", "revisit"),
+    ] {
+        let got = gate.scraper().login(&format!("{name}:secret")).get(&site.url_on(host, path)).await;
+        assert_eq!(got.outcome().1, reason, "{name} {host}{path}");
+    }
+}
