@@ -1,0 +1,143 @@
+//! Runs the [`Job`] in its one argument, in step with whoever measures the proxy: it prints `ready` once it has
+//! warmed up, starts on a line of input, prints its figures as JSON, and keeps its connections until the input ends.
+
+mod session;
+
+use std::io::stdin;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsConnector;
+
+use self::session::Session;
+
+/// Far past the proxy's longest wait for a pace.
+const PATIENCE: Duration = Duration::from_secs(200);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Job {
+    /// Ports on loopback. With no proxy, the origin is asked directly.
+    proxy: Option<u16>,
+    port: u16,
+    /// The one certificate to trust. Without it the requests are plain HTTP.
+    ca: Option<PathBuf>,
+    /// `#` stands for the number of the visit.
+    host: String,
+    path: String,
+    gzip: bool,
+    /// Of the body. Any other size, or any status but 200, ends the run with an error.
+    size: usize,
+    clients: usize,
+    connections: Connections,
+    /// The run ends with whichever of these comes first.
+    visits: Option<usize>,
+    seconds: Option<f64>,
+    /// Requests in a visit.
+    pages: usize,
+    /// The clients start one after another over this many seconds.
+    ramp: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Connections {
+    /// One for each client, opened before the start.
+    Kept,
+    /// One for each visit.
+    Closed,
+    /// One for each visit, and left open.
+    Held,
+}
+
+struct Run {
+    job: Job,
+    tls: Option<TlsConnector>,
+    visits: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Client {
+    sessions: Vec<Session>,
+    latencies: Vec<Duration>,
+}
+
+fn main() -> Result<()> {
+    let job: Job = serde_json::from_str(&std::env::args().nth(1).context("usage: load JOB")?)?;
+    let tls = job.ca.as_deref().map(session::trusting).transpose()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(measure(Arc::new(Run { job, tls, visits: AtomicUsize::new(0) })))
+}
+
+async fn measure(run: Arc<Run>) -> Result<()> {
+    let warmed = all((0..run.job.clients).map(|_| run.clone().warm_up())).await?;
+    println!("ready");
+    stdin().read_line(&mut String::new())?;
+
+    let start = Instant::now();
+    let clients = all(warmed.into_iter().zip(0..).map(|(client, nth)| run.clone().browse(client, nth, start))).await?;
+    let seconds = start.elapsed().as_secs_f64();
+
+    let mut latencies: Vec<_> = clients.iter().flat_map(|client| &client.latencies).collect();
+    latencies.sort_unstable();
+    let requests = latencies.len();
+    let [p50, p99] = [50, 99].map(|percent| latencies.get(requests * percent / 100).map(|time| time.as_secs_f64()));
+    println!("{}", serde_json::json!({"requests": requests, "seconds": seconds, "p50": p50, "p99": p99}));
+    stdin().read_line(&mut String::new())?;
+    Ok(())
+}
+
+/// Stops at the first failure.
+async fn all(work: impl Iterator<Item = impl Future<Output = Result<Client>> + Send + 'static>) -> Result<Vec<Client>> {
+    let (mut tasks, mut clients): (JoinSet<_>, _) = (work.collect(), Vec::new());
+    while let Some(client) = tasks.join_next().await {
+        clients.push(client??);
+    }
+    Ok(clients)
+}
+
+impl Run {
+    async fn warm_up(self: Arc<Self>) -> Result<Client> {
+        let mut client = Client::default();
+        if self.job.connections == Connections::Kept {
+            self.visit(&mut client, 0).await?;
+            client.latencies.clear();
+        }
+        Ok(client)
+    }
+
+    async fn browse(self: Arc<Self>, mut client: Client, nth: u32, start: Instant) -> Result<Client> {
+        let job = &self.job;
+        tokio::time::sleep(Duration::from_secs_f64(job.ramp / job.clients as f64) * nth).await;
+        loop {
+            let number = self.visits.fetch_add(1, Ordering::Relaxed);
+            let is_late = job.seconds.is_some_and(|seconds| start.elapsed().as_secs_f64() >= seconds);
+            if is_late || job.visits.is_some_and(|visits| number >= visits) {
+                return Ok(client);
+            }
+            tokio::time::timeout(PATIENCE, self.visit(&mut client, number)).await??;
+        }
+    }
+
+    async fn visit(&self, client: &mut Client, number: usize) -> Result<()> {
+        let (job, mut since) = (&self.job, Instant::now());
+        let mut session = match client.sessions.pop_if(|_| job.connections == Connections::Kept) {
+            Some(kept) => kept,
+            None => Session::open(job, &job.host.replace('#', &number.to_string()), self.tls.as_ref()).await?,
+        };
+        for _ in 0..job.pages {
+            session.get(job.size).await?;
+            client.latencies.push(std::mem::replace(&mut since, Instant::now()).elapsed());
+        }
+        match job.connections {
+            Connections::Closed => session.close().await,
+            Connections::Kept | Connections::Held => client.sessions.push(session),
+        }
+        Ok(())
+    }
+}

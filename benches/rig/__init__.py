@@ -1,0 +1,1 @@
+"""The benchmark that benches/run starts, inside its namespaces."""

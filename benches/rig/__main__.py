@@ -1,0 +1,57 @@
+"""Runs the parts that are asked for, and prints their tables as Markdown."""
+
+import argparse
+import os
+import resource
+import subprocess
+import tempfile
+from pathlib import Path
+
+from . import content, peers, scale, servers
+
+PARTS = {
+    "peers": peers.compare,
+    "crawl": scale.crawl,
+    "lists": scale.long_lists,
+}
+
+
+def options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="benches/run", formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    add = parser.add_argument
+    add("parts", nargs="*", default=list(PARTS), help="the parts to run")
+    add("--repeats", type=int, default=3, help="runs behind each median")
+    add("--seconds", type=float, default=3, help="length of a timed run")
+    add("--rows", nargs="+", default=list(peers.ROWS), choices=peers.ROWS)
+    proxies = list(servers.PROXIES)
+    add("--proxies", nargs="+", default=proxies, choices=proxies)
+    add("--hosts", nargs="+", type=int, default=[10_000, 100_000], help="of a crawl")
+    add("--stores", nargs="+", default=scale.STORES, choices=scale.STORES)
+    add("--clients", type=int, default=2500, help="hosts being crawled at once")
+    chosen = parser.parse_args()
+    if unknown := set(chosen.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}; use {', '.join(PARTS)}")
+    return chosen
+
+
+def main() -> None:
+    chosen = options()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    with tempfile.TemporaryDirectory(prefix="politegate-bench-") as folder:
+        os.chdir(folder)
+        # Squid and nginx give up root.
+        Path().chmod(0o777)
+        content.write_site()
+        servers.prepare()
+        try:
+            for part in chosen.parts:
+                PARTS[part](chosen)
+        finally:
+            servers.run("umount", "--lazy", servers.ROOT)
+
+
+main()

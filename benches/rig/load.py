@@ -1,0 +1,99 @@
+"""Puts a proxy under load, and measures it for just as long as the load lasts."""
+
+import json
+import select
+import subprocess
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from . import servers
+from .content import SITE
+from .process import Server, machine_cpu
+
+
+@dataclass(frozen=True)
+class Job:
+    """The fields are explained in benches/load."""
+
+    path: str = "/1k.txt"
+    host: str = servers.HOST
+    port: int = servers.HTTPS
+    gzip: bool = False
+    clients: int = 64
+    connections: Literal["kept", "closed", "held"] = "kept"
+    visits: int | None = None
+    seconds: float | None = None
+    pages: int = 1
+    ramp: float = 0
+
+
+@dataclass(frozen=True)
+class Result:
+    requests: int
+    seconds: float
+    p50: float
+    p99: float
+    # The proxy's, in seconds.
+    cpu: float
+    resident: float
+    peak: float
+    most_files: int
+    # The cores that all else kept busy, apart from the origin and the client.
+    background: float
+
+    @property
+    def rate(self) -> float:
+        return self.requests / self.seconds
+
+    @property
+    def micros(self) -> float:
+        return self.cpu / self.requests * 1e6
+
+
+def measure(job: Job, proxy: Server | None, *helpers: Server) -> Result:
+    """With no `proxy` the origin is asked directly. `helpers` are the other servers."""
+    ca = proxy.ca if proxy else "origin-ca.pem"
+    body = SITE / (job.path[1:] + (".gz" if job.gzip else ""))
+    order = asdict(job) | {
+        "proxy": proxy and proxy.port,
+        "ca": None if job.port == servers.HTTP else ca,
+        "size": body.stat().st_size,
+    }
+    command = [str(servers.TOOLS / "load/release/load"), json.dumps(order)]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as load:
+        assert load.stdin and load.stdout
+        client = Server(load.pid, 0, "")
+        measured = proxy or client
+
+        def spent() -> tuple[float, float]:
+            ours = sum(server.cpu() for server in {client, measured, *helpers})
+            return measured.cpu(), machine_cpu() - ours
+
+        if not load.stdout.readline():
+            raise SystemExit(f"the warm-up failed: {job}")
+        before, most_files = spent(), 0
+        print(file=load.stdin, flush=True)
+        while not select.select([load.stdout], [], [], 0.5)[0]:
+            most_files = max(most_files, measured.open_files())
+        if not (figures := load.stdout.readline()):
+            raise SystemExit(f"the run failed: {job}")
+        after, timed = spent(), json.loads(figures)
+        return Result(
+            **timed,
+            cpu=after[0] - before[0],
+            resident=measured.mebibytes("VmRSS"),
+            peak=measured.mebibytes("VmHWM"),
+            most_files=most_files,
+            background=max(0, after[1] - before[1]) / timed["seconds"],
+        )
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_head(*cells: str) -> None:
+    print()
+    print_row(*cells)
+    print("|---" * len(cells) + "|")

@@ -1,0 +1,94 @@
+"""Politegate beside Squid and mitmproxy. They take turns, so that all meet the same noise."""
+
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from statistics import median
+
+from . import servers
+from .load import Job, Result, measure, print_head, print_row
+from .process import Server
+
+
+def cpu(result: Result, _direct: Result) -> float:
+    return result.micros
+
+
+def added_latency(result: Result, direct: Result) -> float:
+    return (result.p50 - direct.p50) * 1e6
+
+
+def memory(result: Result, _direct: Result) -> float:
+    return result.resident
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    job: Job
+    # The most that Politegate should cost, as a share of Squid's better mode.
+    target: float
+    cost: Callable[[Result, Result], float] = cpu
+
+
+NEW_HOSTS = Job(
+    host="h#.bench.test",
+    port=servers.HTTPS_BY_NAME,
+    clients=8,
+    connections="closed",
+    visits=len(servers.NEW_HOSTS),
+)
+ROWS = {
+    "http": Row("1 KB over HTTP", Job(port=servers.HTTP), 0.5),
+    "https": Row("1 KB over HTTPS", Job(), 0.5),
+    "html": Row("100 KB of HTML", Job("/plain.html"), 0.5),
+    "article": Row("100 KB article, JSON-LD in its head", Job("/article.html"), 0.7),
+    "late": Row("100 KB article, JSON-LD at its end", Job("/late.html"), 0.7),
+    "gzip": Row("100 KB of HTML in gzip", Job("/plain.html", gzip=True), 1.7),
+    "connect": Row("A new connection each", Job(clients=16, connections="closed"), 0.6),
+    "hosts": Row("300 new hosts", NEW_HOSTS, 0.4),
+    "stream": Row("100 MB stream", Job("/100m.mp4", clients=1, visits=5), 0.4),
+    "latency": Row("Added latency, µs", Job(clients=1), 0.5, added_latency),
+    "memory": Row(
+        "MiB with 5,000 connections",
+        Job(clients=16, connections="held", visits=5000),
+        0.5,
+        memory,
+    ),
+}
+
+
+def compare(options: Namespace) -> None:
+    print("\nMedian CPU µs per request unless stated (range; requests a second).")
+    print_head("Case", *options.proxies, "Ratio to Squid", "Target")
+    background: list[float] = []
+    with servers.nginx() as origin:
+        for row in (ROWS[name] for name in options.rows):
+            background += compare_row(row, origin, options)
+    print(f"\nOther work took {median(background):.2f} cores", end=" ")
+    print(f"in the median run, and {max(background):.2f} at most.")
+
+
+def compare_row(row: Row, origin: Server, options: Namespace) -> list[float]:
+    """Returns the background load of each run."""
+    job = row.job if row.job.visits else replace(row.job, seconds=options.seconds)
+    costs, results = defaultdict(list), defaultdict(list)
+    for _ in range(options.repeats):
+        direct = measure(job, None, origin) if row.cost is added_latency else None
+        for name in options.proxies:
+            with servers.PROXIES[name]() as proxy:
+                result = measure(job, proxy, origin)
+            costs[name].append(row.cost(result, direct or result))
+            results[name].append(result)
+
+    cells = [
+        f"{median(cost):,.0f} ({min(cost):,.0f}–{max(cost):,.0f}; "
+        f"{median(result.rate for result in results[name]):,.0f})"
+        for name, cost in costs.items()
+    ]
+    squid = [median(cost) for name, cost in costs.items() if name.startswith("squid")]
+    ours = costs.get("politegate")
+    ratio = f"{median(ours) / min(squid):.2f}" if ours and squid else ""
+    print_row(row.title, *cells, ratio, row.target)
+    return [result.background for runs in results.values() for result in runs]
