@@ -1,6 +1,7 @@
 //! Bytes to text, in the encoding that a browser would choose.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::sync::LazyLock;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
@@ -9,6 +10,7 @@ use lol_html::{Selector, Settings};
 use regex::regex;
 
 use super::field;
+use super::reach::Reach;
 use super::tokenizer::{self, attribute, on_element, selector};
 
 /// How far in a document may declare its encoding. The HTML standard promises 1,024 bytes.
@@ -44,15 +46,16 @@ fn declared(bytes: &[u8]) -> Option<&'static Encoding> {
 
 fn in_meta(start: &str) -> Option<&'static Encoding> {
     static META: LazyLock<Selector> = LazyLock::new(|| selector("meta"));
-    let mut found = None;
+    let found = Cell::new(None);
     let settings = on_element(Settings::new(), &META, |meta| {
         let pragma = || {
             attribute(meta, "http-equiv").filter(|name| name.eq_ignore_ascii_case("content-type"))?;
             named(field::parameter(&attribute(meta, "content")?, "charset")?)
         };
-        found = found.or_else(|| named(&attribute(meta, "charset")?)).or_else(pragma);
+        found.set(found.get().or_else(|| named(&attribute(meta, "charset")?)).or_else(pragma));
     });
-    tokenizer::run(start, settings).ok().and(found)
+    let reach = Reach::of(start).facts;
+    tokenizer::run_until(start, settings, |done| done >= reach || found.get().is_some()).ok().and(found.get())
 }
 
 #[cfg(test)]

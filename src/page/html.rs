@@ -1,15 +1,17 @@
 //! The facts in an HTML page that verdicts rest on.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::LazyLock;
 
 use http::HeaderValue;
-use lol_html::html_content::Element;
+use lol_html::html_content::{Element, EndTag};
 use lol_html::{Selector, Settings};
 use regex::regex;
 
 use super::microdata::{self, AccessFlag};
+use super::reach::Reach;
 use super::tokenizer::{self, Unread, attribute, on_element, on_text, selector};
 use super::{field, text};
 
@@ -44,6 +46,10 @@ pub struct Link<'a> {
 impl Page {
     /// Reads a body that is no longer compressed.
     pub fn read(bytes: &[u8], content_type: Option<&HeaderValue>) -> Self {
+        Self::read_within(bytes, content_type, Reach::of)
+    }
+
+    fn read_within(bytes: &[u8], content_type: Option<&HeaderValue>, reach: fn(&str) -> Reach) -> Self {
         // Selecting by tag name alone lets the tokenizer skip the attributes of every other tag.
         static TAGS: LazyLock<Selector> = LazyLock::new(|| selector("meta, link, base, script, title"));
         static SCRIPT: LazyLock<Selector> = LazyLock::new(|| selector("script"));
@@ -57,7 +63,8 @@ impl Page {
         let settings = on_element(Settings::new(), &TAGS, |element| reader.borrow_mut().open(element));
         let settings = on_text(settings, &SCRIPT, |text| reader.borrow_mut().script_text(text));
         let settings = on_text(settings, &TITLE, |text| reader.borrow_mut().title_text(text));
-        let read = tokenizer::run(&html, settings);
+        let reach = reach(&html);
+        let read = tokenizer::run_until(&html, settings, |done| reader.borrow().has_all(&reach, done));
 
         let Reader { mut page, title, .. } = reader.into_inner();
         page.unread = read.and(microdata::read(&html, &mut page.access_flags)).err();
@@ -103,10 +110,12 @@ fn unwrapped(script: &str) -> &str {
 struct Reader {
     page: Page,
     title: Option<String>,
-    inside: Option<Inside>,
+    /// Shared with the handler of that element's end tag.
+    inside: Rc<Cell<Option<Inside>>>,
 }
 
 /// An element whose text is kept.
+#[derive(Clone, Copy)]
 enum Inside {
     Title,
     JsonLd,
@@ -114,10 +123,15 @@ enum Inside {
 }
 
 impl Reader {
-    fn open(&mut self, element: &Element<'_, '_>) {
+    /// Whether nothing after the first `done` bytes can add a fact.
+    fn has_all(&self, reach: &Reach, done: usize) -> bool {
+        done >= reach.facts && (self.title.is_some() || done >= reach.title) && self.inside.get().is_none()
+    }
+
+    fn open(&mut self, element: &mut Element<'_, '_>) {
         let get = |name| attribute(element, name);
         let media_type = || field::essence(&get("type").unwrap_or_default());
-        self.inside = None;
+        self.inside.set(None);
         match element.tag_name().as_str() {
             "meta" => {
                 let Some(content) = get("content") else { return };
@@ -130,7 +144,10 @@ impl Reader {
                 self.page.links.push([&rel, &media_type(), &href]);
             }
             "base" if self.page.base.is_none() => self.page.base = get("href"),
-            "title" if self.title.is_none() => (self.title, self.inside) = (Some(String::new()), Some(Inside::Title)),
+            "title" if self.title.is_none() => {
+                self.title = Some(String::new());
+                self.enter(Inside::Title, element);
+            }
             "script" => {
                 let (inside, scripts) = match media_type().as_str() {
                     "application/ld+json" => (Inside::JsonLd, &mut self.page.json_ld),
@@ -138,14 +155,24 @@ impl Reader {
                     _ => return,
                 };
                 scripts.push([""]);
-                self.inside = Some(inside);
+                self.enter(inside, element);
             }
             _ => {}
         }
     }
 
+    fn enter(&mut self, inside: Inside, element: &mut Element<'_, '_>) {
+        self.inside = Rc::new(Cell::new(Some(inside)));
+        let Some(on_end) = element.end_tag_handlers() else { return };
+        let inside = self.inside.clone();
+        on_end.push(Box::new(move |_: &mut EndTag<'_>| {
+            inside.set(None);
+            Ok(())
+        }));
+    }
+
     fn script_text(&mut self, text: &str) {
-        match self.inside {
+        match self.inside.get() {
             Some(Inside::JsonLd) => self.page.json_ld.extend_last(text),
             Some(Inside::Rsl) => self.page.rsl.extend_last(text),
             Some(Inside::Title) | None => {}
@@ -153,7 +180,7 @@ impl Reader {
     }
 
     fn title_text(&mut self, text: &str) {
-        if let Some(Inside::Title) = self.inside {
+        if let Some(Inside::Title) = self.inside.get() {
             self.title.get_or_insert_default().push_str(text);
         }
     }
@@ -269,7 +296,7 @@ mod tests {
     #[test]
     fn a_page_that_outgrows_the_tokenizer_says_so_and_keeps_what_was_read() {
         for (rest, cause) in [
-            ("<b>".repeat(600_000), Unread::TooDeep),
+            ("<b>".repeat(600_000) + "<link>", Unread::TooDeep),
             (format!("<meta {}>", "a ".repeat(300_000)), Unread::TagTooLarge),
         ] {
             let page = page(&format!("{TAG}{rest}"));
@@ -288,6 +315,35 @@ mod tests {
             prop_assert!(has_tag(&page) && page.unread.is_none());
             let kept: usize = page.json_ld().chain(page.inline_licences()).map(str::len).sum();
             prop_assert!(kept + page.title.len() < page.opening.len());
+        }
+    }
+
+    /// Tags that matter, ways to disguise or to quote them, and padding that moves them across the tokenizer's chunks.
+    fn soup() -> impl Strategy<Value = String> {
+        let script = "<(script|SCRIPT)([ \n/\x0c](defer|a=b|a='>'|a=\"'\"|a='type=\"'|a=b'|=)){0,2}[ \n/]?\
+            (type|TYPE)(=|=|=| = )(@|'@'|\"@\")/?>";
+        let types = ["application/ld+json", "Application/RSL+xml", "application/ld&#43;json", "module"];
+        let piece = prop_oneof![
+            3 => (script, prop::sample::select(types.to_vec())).prop_map(|(tag, name)| tag.replace('@', name)),
+            2 => "<(meta|MeTa|link|LINK|base)[ \n/]name=a content=b rel=c href=d( e='|>|>|/>)",
+            6 => "</?(script|title|TITLE|svg|math|style|textarea|select|p)/?>|<!--|-->|<!\\[CDATA\\[|\\]\\]>|['\"<>é\0]",
+            4 => (0..3000_usize, "[x é]").prop_map(|(length, filler)| filler.repeat(length)),
+            2 => (2000..2050_usize).prop_map(|length| "x".repeat(length)),
+        ];
+        prop::collection::vec(piece, 0..12).prop_map(|pieces| pieces.concat())
+    }
+
+    proptest! {
+        #![proptest_config(seeded(3000))]
+
+        #[test]
+        fn stopping_early_misses_nothing_that_the_full_parse_finds(html in soup(), xhtml: bool) {
+            let content_type = if xhtml { "application/xhtml+xml; charset=utf-8" } else { "text/html; charset=utf-8" };
+            let read = |reach| {
+                let page = Page::read_within(html.as_bytes(), Some(&HeaderValue::from_static(content_type)), reach);
+                format!("{:?}", Page { opening: String::new(), ..page })
+            };
+            prop_assert_eq!(read(Reach::of), read(|_| Reach::WHOLE));
         }
     }
 }

@@ -8,6 +8,7 @@ mod kind;
 pub mod links;
 mod microdata;
 mod outline;
+mod reach;
 #[cfg(test)]
 pub mod testing;
 mod tokenizer;

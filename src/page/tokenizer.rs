@@ -12,7 +12,8 @@ const MOST_MEMORY: usize = 32 << 20;
 /// The tokenizer does not count a tag's attributes against its limit, so their separators are counted here.
 /// A `data:` URL as large as a whole page stays under this.
 const MOST_SEPARATORS: usize = 200_000;
-const CHUNK: usize = 32 << 10;
+/// Small, so that a run ends soon after it has read enough.
+const CHUNK: usize = 2 << 10;
 
 /// Why a page was not read to its end.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,16 +27,25 @@ pub enum Unread {
 }
 
 pub fn run(html: &str, settings: Settings<'_, '_>) -> Result<(), Unread> {
+    run_until(html, settings, |_| false)
+}
+
+/// Stops once `is_enough`, which is told how many bytes the handlers are done with.
+pub fn run_until(html: &str, settings: Settings<'_, '_>, is_enough: impl Fn(usize) -> bool) -> Result<(), Unread> {
     // Strict mode gives up on markup such as a `<style>` inside a `<select>`, which would hide all that follows.
     let memory = MemorySettings::new().with_max_allowed_memory_usage(MOST_MEMORY);
     let settings = settings.with_strict(false).with_memory_settings(memory);
-    let advanced = Cell::new(false);
-    let mut tokenizer = HtmlRewriter::new(settings, |done: &[u8]| advanced.set(advanced.get() || !done.is_empty()));
+    let done = Cell::new(0);
+    let mut tokenizer = HtmlRewriter::new(settings, |passed: &[u8]| done.set(done.get() + passed.len()));
     let mut separators = 0;
     for chunk in html.as_bytes().chunks(CHUNK) {
+        let before = done.get();
+        if is_enough(before) {
+            return Ok(());
+        }
         tokenizer.write(chunk)?;
         let separates = |byte: &&u8| byte.is_ascii_whitespace() || b"/\"'".contains(byte);
-        separators = if advanced.take() { 0 } else { separators + chunk.iter().filter(separates).count() };
+        separators = if done.get() > before { 0 } else { separators + chunk.iter().filter(separates).count() };
         if separators > MOST_SEPARATORS {
             return Err(Unread::TagTooLarge);
         }

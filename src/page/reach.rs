@@ -1,0 +1,56 @@
+//! How far into a page its facts may lie. A search of the bytes is many times quicker than the tokenizer, which it
+//! spares the rest of the page. It errs only by reaching too far, as for a tag that is quoted in a comment.
+
+use regex::bytes::regex;
+
+/// Offsets just past the `<` of the last tags that may matter, or 0 if there is none.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Reach {
+    /// A `<meta>`, `<link>`, `<base>`, or a script that may hold data.
+    pub facts: usize,
+    /// Kept apart since only the first title counts, and icons at the foot of a page have titles too.
+    pub title: usize,
+}
+
+impl Reach {
+    #[cfg(test)]
+    pub const WHOLE: Self = Self { facts: usize::MAX, title: usize::MAX };
+
+    pub fn of(html: &str) -> Self {
+        let (html, mut reach) = (html.as_bytes(), Self::default());
+        // A tag's name has one spelling but for its case: character references do not count there.
+        for tag in regex!("(?i-u)<(?:meta|link|base|scri|titl)").find_iter(html) {
+            match tag.as_bytes()[1].to_ascii_lowercase() {
+                b't' => reach.title = tag.start() + 1,
+                b's' if is_plain_script(&html[tag.start()..]) => {}
+                _ => reach.facts = tag.start() + 1,
+            }
+        }
+        reach
+    }
+}
+
+/// Whether `html` starts with a tidy `<script>` tag whose type cannot be `…+json` or `…+xml`, even by a character
+/// reference. The search ends at the next `<`, so all of them together take linear time.
+fn is_plain_script(html: &[u8]) -> bool {
+    let tidy = regex!(r#"(?i-u)^<script(?:[ \t\r\n]+[a-z-]+(?:="[^"<]*"|='[^'<]*'|=[\w/.-]+)?)*[ \t\r\n]*>"#);
+    tidy.find(html).is_some_and(|tag| !regex!(r#"(?i-u)type=(?:"[^"]*|'[^']*)[+&]"#).is_match(tag.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ordinary_scripts_and_icons_do_not_extend_the_reach() {
+        let html = "<p><LINK><svg><title></svg><script defer src='a?b&c+d' type=\"module\"></script><script>";
+        assert_eq!(Reach::of(html), Reach { facts: 4, title: 15 });
+    }
+
+    #[test]
+    fn a_script_that_might_hold_data_does() {
+        for attributes in ["type=a/ld+json", "TYPE='a/ld&#43;json'", "a='>' type=\"a/b+xml\"", "type = 'x'", "a='"] {
+            assert_eq!(Reach::of(&format!("<script {attributes}>")).facts, 1, "{attributes}");
+        }
+    }
+}
