@@ -3,6 +3,7 @@
 mod file;
 mod rules;
 mod schedule;
+mod sieve;
 
 pub use self::file::{File, Line};
 pub use self::rules::Rules;

@@ -8,11 +8,15 @@ use texting_robots::Robot;
 
 use super::file::{File, Line};
 use super::schedule::{Schedule, request_rate};
+use super::sieve::Sieve;
 use crate::target::Pattern;
 
 /// Stands for `$`, which `texting_robots` would turn into a regular expression: slow, large and,
 /// past a size, fatal to the whole file. No path in normal form holds this character.
 const END: char = '|';
+
+/// Up to this many rules are simply tried in turn.
+const FEW: usize = 100;
 
 /// Longer delays are read as this one, which keeps arithmetic on them safe.
 pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -23,6 +27,8 @@ pub struct Rules {
     robot: Option<Robot>,
     /// Names the rule behind the verdict. In order of precedence.
     rules: Vec<Rule>,
+    /// Of `rules`, if they are many.
+    sieve: Option<Box<Sieve>>,
     agents: Vec<Line>,
     delay: Option<CrawlDelay>,
     schedule: Option<Arc<Schedule>>,
@@ -70,12 +76,12 @@ impl Rules {
         }
         rules.sort_by_key(|rule| (std::cmp::Reverse(rule.pattern.specificity()), !rule.allow));
 
-        let rewritten: String = rules.iter().map(Rule::rewritten).collect();
         // A delay binds the agents listed before it. One that stands before every group binds all.
         let ours =
             sections.iter().flat_map(|section| section.lines.iter().filter(|line| line.number > section.agent.number));
         Self {
-            robot: Robot::new("*", rewritten.as_bytes()).ok(),
+            robot: robot(&rules),
+            sieve: (rules.len() > FEW).then(|| Sieve::new(rules.iter().map(|rule| &rule.pattern)).into()),
             rules,
             agents: sections.iter().map(|section| section.agent.clone()).collect(),
             delay: longest_delay(ours.clone()).or_else(|| longest_delay(file.preamble.iter())),
@@ -88,17 +94,22 @@ impl Rules {
         if path == "/robots.txt" {
             return Verdict { allowed: true, rule: None };
         }
-        let Some(rule) = self.rules.iter().find(|rule| rule.pattern.matches(path)) else {
+        let sieved: Option<Vec<_>> =
+            self.sieve.as_ref().map(|sieve| sieve.candidates(path).into_iter().map(|at| &self.rules[at]).collect());
+        let matches = |rule: &&Rule| rule.pattern.matches(path);
+        let first = match &sieved {
+            Some(candidates) => candidates.iter().copied().find(matches),
+            None => self.rules.iter().find(matches),
+        };
+        let Some(rule) = first else {
             return Verdict { allowed: true, rule: None };
         };
+        // The crate tries every rule that it has, so it is quicker to hand it the few that are in question.
+        let narrowed = sieved.filter(|candidates| candidates.len() <= FEW).and_then(robot);
         Verdict {
-            allowed: self.crate_allows(path).unwrap_or(rule.allow),
+            allowed: narrowed.as_ref().or(self.robot.as_ref()).map_or(rule.allow, |robot| allows(robot, path)),
             rule: Some(Citation { rule: &rule.line, agent: &self.agents[rule.agent] }),
         }
-    }
-
-    fn crate_allows(&self, path: &str) -> Option<bool> {
-        Some(self.robot.as_ref()?.allowed(&format!("{path}{END}")))
     }
 
     pub fn crawl_delay(&self) -> Option<&CrawlDelay> {
@@ -108,6 +119,14 @@ impl Rules {
     pub fn schedule(&self) -> Option<&Arc<Schedule>> {
         self.schedule.as_ref()
     }
+}
+
+fn robot<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> Option<Robot> {
+    Robot::new("*", rules.into_iter().map(Rule::rewritten).collect::<String>().as_bytes()).ok()
+}
+
+fn allows(robot: &Robot, path: &str) -> bool {
+    robot.allowed(&format!("{path}{END}"))
 }
 
 impl Rule {
@@ -162,6 +181,12 @@ mod tests {
     use super::*;
     use crate::target::Target;
     use crate::testing::{public_data, seeded};
+
+    impl Rules {
+        fn crate_allows(&self, path: &str) -> Option<bool> {
+            Some(allows(self.robot.as_ref()?, path))
+        }
+    }
 
     fn rules(text: &str) -> Rules {
         Rules::new(&File::read(text.as_bytes()), "PoliteBot")
@@ -261,6 +286,22 @@ mod tests {
         }
 
         #[test]
+        fn the_sieve_changes_no_verdict_and_no_citation(
+            lines in prop::collection::vec("(Allow|Disallow): [/*](/a/|abab|bb|a|\\*|é|\\$){0,4}", 0..12),
+            path in "/(/a/|abab|bb|a|é|\\$){0,6}",
+        ) {
+            let mut rules = rules(&format!("User-agent: *\n{}", lines.join("\n")));
+            let target = Target::from_uri(&format!("http://a.test{path}").parse().unwrap()).unwrap();
+            let judge = |rules: &Rules| {
+                let Verdict { allowed, rule } = rules.verdict(target.path());
+                (allowed, rule.map(|cited| cited.to_string()))
+            };
+            let in_turn = judge(&rules);
+            rules.sieve = Some(Sieve::new(rules.rules.iter().map(|rule| &rule.pattern)).into());
+            prop_assert_eq!(judge(&rules), in_turn);
+        }
+
+        #[test]
         fn any_bytes_can_be_read(prefix in "(User-agent: \\*\n(Disallow|Crawl-delay):)?", noise: Vec<u8>) {
             let rules = Rules::new(&File::read(&[prefix.as_bytes(), &noise].concat()), "PoliteBot");
             prop_assert!(rules.robot.is_some() && allowed(&rules, "/robots.txt"));
@@ -297,6 +338,11 @@ mod tests {
                 let probe = rule.pattern.as_str().replace(['*', '$'], "");
                 let deciding = rules.rules.iter().find(|rule| rule.pattern.matches(&probe)).unwrap();
                 assert_eq!(rules.crate_allows(&probe), Some(deciding.allow), "{path:?} on {probe}");
+                assert_eq!(
+                    rules.verdict(&probe).allowed,
+                    deciding.allow || probe == "/robots.txt",
+                    "{path:?} on {probe}"
+                );
                 refusals += usize::from(!deciding.allow);
             }
             assert!(rules.robot.is_some(), "{path:?}");
