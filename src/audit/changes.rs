@@ -1,7 +1,5 @@
 //! Logs a policy as it comes into force, and what it adds to or takes off the block list.
 
-use std::collections::BTreeSet;
-
 use anyhow::anyhow;
 
 use super::Audit;
@@ -20,17 +18,18 @@ impl Audit {
             return Ok(());
         }
         let entries = policy.blocks.entries().map(|(domain, entry)| Blocked {
-            domain: domain.to_owned(),
-            path: entry.path.as_ref().map_or("", Pattern::as_str).to_owned(),
-            reason: entry.grounds.reason.clone(),
-            by: entry.grounds.by.clone().unwrap_or_default(),
+            domain,
+            path: entry.path.as_ref().map_or("", Pattern::as_str),
+            reason: entry.grounds.reason.as_str(),
+            by: entry.grounds.by.as_deref().unwrap_or_default(),
         });
-        let (before, now): (_, BTreeSet<_>) = (db.blocks()?, entries.collect());
-        let (added, removed): (Vec<_>, Vec<_>) = (now.difference(&before).collect(), before.difference(&now).collect());
+        let mut added: Vec<_> = entries.collect();
+        let gone = db.compare_blocks(&mut added)?;
+        let removed: Vec<_> = gone.iter().map(Blocked::borrowed).collect();
         // The log comes first: after a crash a change is logged twice, and never not at all.
         for (change, entries) in [("removed", &removed), ("added", &added)] {
-            for Blocked { domain, path, reason, by } in entries {
-                let [path, blocked_by] = [path, by].map(|text| Some(text.as_str()).filter(|text| !text.is_empty()));
+            for &Blocked { domain, path, reason, by } in entries {
+                let [path, blocked_by] = [path, by].map(|text| Some(text).filter(|text| !text.is_empty()));
                 self.write(&DomainBlock { domain, path, reason, blocked_by, change }).map_err(unwritten)?;
             }
         }
