@@ -18,8 +18,9 @@ use crate::policy::mark::{self, Mark};
 use crate::policy::{Handling, Refusal};
 use crate::signal::rsl;
 
-/// Reading this much takes less time than handing it to another thread.
-const LIGHT: usize = 16 << 10;
+/// Most pages of this size are read in less time than it takes to hand them to another thread, and the worst
+/// keep other requests waiting for a few milliseconds.
+const LIGHT: usize = 128 << 10;
 
 impl Proxy {
     pub(super) async fn review(

@@ -59,11 +59,11 @@ impl Sites {
     pub fn new(services: Services) -> Self {
         Self {
             services,
-            robots: Shelf::new(),
-            tdmrep: Shelf::new(),
-            ai_txt: Shelf::new(),
-            llms_txt: Shelf::new(),
-            licences: Shelf::new(),
+            robots: Shelf::new(96),
+            tdmrep: Shelf::new(16),
+            ai_txt: Shelf::new(16),
+            llms_txt: Shelf::new(16),
+            licences: Shelf::new(64),
             registries: Registries::default(),
         }
     }

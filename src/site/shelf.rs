@@ -16,9 +16,6 @@ use crate::disk::unblock;
 use crate::policy::{Policy, Refusal};
 use crate::target::{Host, Target};
 
-/// Roughly, in bytes. What does not fit is read from the store again.
-const CAPACITY: u64 = 128 << 20;
-
 /// A file is read for each crawler name that asks, which is nearly always one.
 const MOST_READINGS: usize = 16;
 
@@ -42,11 +39,15 @@ pub struct Shelved<T> {
 }
 
 impl<T: Reading> Shelf<T> {
-    pub fn new() -> Self {
+    /// Takes up roughly `mebibytes`. What does not fit is read from the store again.
+    pub fn new(mebibytes: u64) -> Self {
         // Parsed rules take several times the room of their text.
         let weigh = |_: &Target, shelved: &Arc<Shelved<T>>| 1024 + 16 * shelved.file.body.len() as u32;
-        let files =
-            Cache::builder().max_capacity(CAPACITY).weigher(weigh).eviction_policy(EvictionPolicy::lru()).build();
+        let files = Cache::builder()
+            .max_capacity(mebibytes << 20)
+            .weigher(weigh)
+            .eviction_policy(EvictionPolicy::lru())
+            .build();
         Self(Arc::new(Shelves { files, loading: Mutex::default() }))
     }
 

@@ -9,12 +9,13 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
-use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use super::burst::Burst;
 use super::link::{Link, Path};
 use super::loops::Loops;
 use super::route::Route;
@@ -25,9 +26,6 @@ use crate::policy::parent::Parent;
 use crate::policy::{Policy, Reason, Refusal};
 use crate::target::Origin;
 use crate::text::{causes, span};
-
-/// rustls asks for a few kilobytes at a time, which would be a system call each.
-const READ_BUFFER: usize = 32 * 1024;
 
 /// However many addresses share the time to connect, each gets this long.
 const SHORTEST_TRY: Duration = Duration::from_secs(2);
@@ -179,11 +177,11 @@ impl<'a> Call<'a> {
         Err(failure)
     }
 
-    async fn secure(self, tls: TlsConnector, stream: Stream) -> Result<TlsStream<BufReader<Stream>>, Refusal> {
+    async fn secure(self, tls: TlsConnector, stream: Stream) -> Result<TlsStream<Burst<Stream>>, Refusal> {
         let origin = self.origin;
         let failed = |cause: String| Refusal::new(Reason::Tls, format!("TLS with {origin} failed: {cause}"));
         let name = ServerName::try_from(origin.host.bare().to_owned()).map_err(|error| failed(error.to_string()))?;
-        let handshake = tls.connect(name, BufReader::with_capacity(READ_BUFFER, stream));
+        let handshake = tls.connect(name, Burst::new(stream));
         timeout_at(self.deadline, handshake).await.map_err(|_| self.too_slow())?.map_err(|error| {
             match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {

@@ -1,6 +1,7 @@
 //! The way out. Every request to an origin, the proxy's own included, leaves through [`Upstream::fetch`],
 //! which is therefore where each is paced, guarded, identified and logged.
 
+mod burst;
 mod dial;
 mod download;
 mod link;

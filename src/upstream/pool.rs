@@ -8,18 +8,21 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::link::Link;
+use crate::disk;
 use crate::policy::parent::Parent;
 use crate::target::Origin;
 
-/// A broad crawl meets far more hosts than a process may have files open.
-const MOST_ORIGINS: usize = 512;
+/// A broad crawl meets far more hosts than a process may have files open. Yet each host that it is busy with
+/// needs a place here, or every paced request would cost both sides a handshake.
+const MOST_ORIGINS: u64 = 4096;
 const LONGEST_IDLE: Duration = Duration::from_secs(50);
 
 pub struct Pool(Mutex<LruCache<Origin, Vec<(Link, Instant)>>>);
 
 impl Pool {
     pub fn new() -> Self {
-        Self(Mutex::new(LruCache::new(MOST_ORIGINS)))
+        let origins = disk::file_limit().map_or(MOST_ORIGINS, |files| (files / 5).clamp(1, MOST_ORIGINS));
+        Self(Mutex::new(LruCache::new(origins as usize)))
     }
 
     /// A connection that is ready for a request, as far as can be told from this end. Those that go by another
