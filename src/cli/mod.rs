@@ -43,8 +43,8 @@ use anyhow::Context;
 use clap::Parser;
 
 use crate::audit::{Audit, Keeper};
-use crate::store::fleet::Fleet;
 use crate::launch::Cell;
+use crate::store::fleet::Fleet;
 
 /// An HTTP(S) proxy that makes an unmodified scraper a responsible one
 #[derive(Parser)]

@@ -101,7 +101,13 @@ impl ClientKeys {
         }
     }
 
-    fn account(&self, team: usize, shared: &IdentityKeys, gateway: &Policy, scope: Arc<Scope>) -> Result<Account, Mistake> {
+    fn account(
+        &self,
+        team: usize,
+        shared: &IdentityKeys,
+        gateway: &Policy,
+        scope: Arc<Scope>,
+    ) -> Result<Account, Mistake> {
         if self.identity.about.is_some() || self.identity.legal_deposit.is_some() {
             return Err(Mistake::at(
                 "identity",

@@ -39,7 +39,8 @@ pub fn build(keys: ScopeKeys, base: &Scope, files: &mut Files) -> Result<Scope, 
     let seeds = seeds.into_iter().flatten().map(Ok).chain(listed);
     let seeds: Seeds = seeds.map(|seed| seed.map(|Seed(url)| url)).collect::<Result<_, _>>()?;
     let seeds = if confining.is_some() { seeds.into() } else { base.seeds.clone() };
-    let (linked_only, revisit) = (linked_only.unwrap_or(base.linked_only), revisit.map(|Span(period)| period).or(base.revisit));
+    let (linked_only, revisit) =
+        (linked_only.unwrap_or(base.linked_only), revisit.map(|Span(period)| period).or(base.revisit));
 
     if let Some(key) = confining.filter(|_| seeds.count() == 0) {
         return Err(Mistake::at(key, "there is no seed; give at least one, or leave the key out to crawl any host"));

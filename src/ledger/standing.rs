@@ -21,10 +21,16 @@ pub struct Standing {
 }
 
 /// For each budget at least one, from the holder that has spent most. In a fleet, its `shared` accounts count.
-pub fn standings(db: &Db, shared: Option<&Accounts>, budgets: &[OwnedBudget], now: Timestamp) -> anyhow::Result<Vec<Standing>> {
+pub fn standings(
+    db: &Db,
+    shared: Option<&Accounts>,
+    budgets: &[OwnedBudget],
+    now: Timestamp,
+) -> anyhow::Result<Vec<Standing>> {
     let mut standings = Vec::new();
     for &OwnedBudget { budget, ref client } in budgets {
-        let mut holders = shared.map_or_else(|| Ok(db.spent_of(&budget, now)?), |shared| shared.spent_of(&budget, now))?;
+        let mut holders =
+            shared.map_or_else(|| Ok(db.spent_of(&budget, now)?), |shared| shared.spent_of(&budget, now))?;
         holders.retain(|(holder, _)| client.as_deref().is_none_or(|client| holder.split(' ').next() == Some(client)));
         if holders.is_empty() {
             holders.push((client.as_deref().unwrap_or_default().to_owned(), budget.amount.with(0)));

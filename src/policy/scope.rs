@@ -164,7 +164,13 @@ mod tests {
 
     fn scope() -> Scope {
         let seeds = ["https://a.test/start", "http://www.b.test/"].map(url).into_iter().collect();
-        Scope { owner: None, seeds: Arc::new(seeds), linked_only: true, revisit: Some(Duration::from_secs(182 * DAY as u64)), harvest: None }
+        Scope {
+            owner: None,
+            seeds: Arc::new(seeds),
+            linked_only: true,
+            revisit: Some(Duration::from_secs(182 * DAY as u64)),
+            harvest: None,
+        }
     }
 
     #[test]

@@ -104,8 +104,7 @@ impl Proxy {
         let (store, url, harvest) = (self.store.clone(), case.target.clone(), scope.harvest.clone());
         let key = scope.stored(Key::of(&url));
         let receipt = async move {
-            if let Err(failure) = store.add_delivery(key, Delivery { time: Timestamp::now(), harvest }).await
-            {
+            if let Err(failure) = store.add_delivery(key, Delivery { time: Timestamp::now(), harvest }).await {
                 tracing::warn!("{} may be fetched again before it is due: {}", url.masked(), failure.evidence);
             }
         };

@@ -13,7 +13,8 @@ const BATCH: usize = 500;
 
 impl Store {
     pub async fn past(&self, scope: &Scope, target: &Target) -> Result<Past, Refusal> {
-        let (key, names): (_, Vec<_>) = (scope.stored(Key::of(target)), Key::naming(target).map(|name| scope.stored(name)).collect());
+        let (key, names): (_, Vec<_>) =
+            (scope.stored(Key::of(target)), Key::naming(target).map(|name| scope.stored(name)).collect());
         let own = self.own_past(key, names.clone()).await?;
         match self.fleet() {
             Some(fleet) => fleet.past(own, key, &names).await,
