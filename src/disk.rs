@@ -62,6 +62,11 @@ pub fn file_limit() -> Option<u64> {
     None
 }
 
+/// Runs work on a text of `size` bytes: in place, if that is quicker than a change of thread.
+pub async fn unblock_if_large<T: Send + 'static>(size: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+    if size <= 4 << 10 { work() } else { unblock(work).await }
+}
+
 /// Runs work that may block, or that computes for long, off the async threads.
 pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await {

@@ -29,7 +29,7 @@ def options() -> argparse.Namespace:
     add("--proxies", nargs="+", default=proxies, choices=proxies)
     add("--hosts", nargs="+", type=int, default=[10_000, 100_000], help="of a crawl")
     add("--stores", nargs="+", default=scale.STORES, choices=scale.STORES)
-    add("--clients", type=int, default=2500, help="hosts being crawled at once")
+    add("--clients", type=int, default=1000, help="hosts being crawled at once")
     chosen = parser.parse_args()
     if unknown := set(chosen.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}; use {', '.join(PARTS)}")

@@ -40,7 +40,7 @@ pub fn load_or_create(folder: &Path, now: OffsetDateTime) -> anyhow::Result<Sign
 }
 
 fn create(folder: &Path, now: OffsetDateTime) -> anyhow::Result<()> {
-    let (key, serial) = (KeyPair::generate()?, random_serial());
+    let (key, serial) = (super::new_key()?, random_serial());
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     // Two installations must not share a name, or a client that trusts both mixes them up.

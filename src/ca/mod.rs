@@ -47,7 +47,7 @@ pub struct Leaf {
 impl Authority {
     pub fn open(folder: &Path, now: OffsetDateTime) -> anyhow::Result<Self> {
         let open = || {
-            let (provider, key) = (Arc::new(aws_lc_rs::default_provider()), KeyPair::generate()?);
+            let (provider, key) = (Arc::new(aws_lc_rs::default_provider()), new_key()?);
             let signing =
                 provider.key_provider.load_private_key(PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
             let leaves = Cache::builder().max_capacity(MOST_LEAVES).eviction_policy(EvictionPolicy::lru()).build();
@@ -136,6 +136,11 @@ impl Authority {
             _ => Ok(()),
         }
     }
+}
+
+/// P-256, which every client takes. rcgen's default is P-384, whose signatures cost several times as much.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 /// The default is a hash of the key, which all our leaves share. Firefox refuses a repeated serial.

@@ -21,7 +21,6 @@ mod health;
 mod identity;
 mod log;
 mod judge;
-mod log;
 mod policy;
 mod reload;
 mod remote;
@@ -104,7 +103,6 @@ struct Session {
     /// Has the policy read again, whether or not its files have changed.
     reload: Arc<tokio::sync::Notify>,
     fleet: Option<Arc<Fleet>>,
-    keeper: Option<Arc<Keeper>>,
 }
 
 /// Runs the command that the process was started with.

@@ -11,7 +11,6 @@ mod pace;
 mod payments;
 mod retention;
 mod scope;
-mod retention;
 mod sites;
 #[cfg(test)]
 pub mod tests;

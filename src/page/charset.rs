@@ -38,7 +38,7 @@ fn declared(bytes: &[u8]) -> Option<&'static Encoding> {
         [0, b'<', 0, ..] => return Some(UTF_16BE),
         _ => {}
     }
-    let start = String::from_utf8_lossy(bytes.get(..PRESCAN).unwrap_or(bytes));
+    let (start, _) = UTF_8.decode_without_bom_handling(bytes.get(..PRESCAN).unwrap_or(bytes));
     let in_xml = || named(&regex!(r#"^<\?xml[^>]*encoding *= *["']([^"'>]+)"#).captures(&start)?[1]);
     // A declaration that could be read as ASCII is not in UTF-16, whatever it says.
     in_meta(&start).or_else(in_xml).map(Encoding::output_encoding)

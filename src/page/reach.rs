@@ -19,11 +19,14 @@ impl Reach {
     pub fn of(html: &str) -> Self {
         let (html, mut reach) = (html.as_bytes(), Self::default());
         // A tag's name has one spelling but for its case: character references do not count there.
-        for tag in regex!("(?i-u)<(?:meta|link|base|scri|titl)").find_iter(html) {
-            match tag.as_bytes()[1].to_ascii_lowercase() {
-                b't' => reach.title = tag.start() + 1,
-                b's' if is_plain_script(&html[tag.start()..]) => {}
-                _ => reach.facts = tag.start() + 1,
+        // Given the `<` too, the search would stop at every tag.
+        for name in regex!("(?i-u)meta|link|base|scri|titl").find_iter(html) {
+            let at = name.start();
+            match name.as_bytes()[0].to_ascii_lowercase() {
+                _ if !html[..at].ends_with(b"<") => {}
+                b't' => reach.title = at,
+                b's' if is_plain_script(&html[at - 1..]) => {}
+                _ => reach.facts = at,
             }
         }
         reach

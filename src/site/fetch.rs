@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use super::Services;
 use crate::access::challenge;
 use crate::audit::Query;
-use crate::disk::unblock;
+use crate::disk::unblock_if_large;
 use crate::hosting;
 use crate::page::decode::{Codings, End};
 use crate::page::{self, Page, looks_like_html};
@@ -123,7 +123,11 @@ impl Services {
             (Ok(raw), Err(unknown)) if page::Kind::sniff(&raw) == page::Kind::Other => {
                 Err(Refusal::new(Reason::BadResponse, unknown.to_string()))
             }
-            (Ok(raw), codings) => unblock(move || decode(&codings.unwrap_or_default(), &raw, bulk)).await,
+            (Ok(raw), codings) => {
+                let codings = codings.unwrap_or_default();
+                let size = if codings == Codings::default() { raw.len() } else { usize::MAX };
+                unblock_if_large(size, move || decode(&codings, &raw, bulk)).await
+            }
             (Err(refusal), _) => Err(refusal),
         };
         // Only a success has content. Of other answers the status says all, whatever became of the body.
@@ -132,7 +136,7 @@ impl Services {
             if head.status.is_success() { Err(refusal) } else { Ok(Default::default()) }
         })?;
         let answer = Answer { status: head.status, headers: head.headers, body, cut };
-        let (challenge, answer) = unblock(move || (answer.challenge(), answer)).await;
+        let (challenge, answer) = unblock_if_large(answer.body.len(), move || (answer.challenge(), answer)).await;
         if let Some(evidence) = challenge.filter(|_| rules.access.challenges != Handling::Ignore) {
             let refusal = cool_down::challenged(format!("{} is behind a challenge: {evidence}", url.masked()));
             if heed && rules.access.challenges == Handling::Enforce {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::Services;
 use super::file::SiteFile;
 use super::load::Order;
-use crate::disk::unblock;
+use crate::disk::unblock_if_large;
 use crate::policy::{Policy, Refusal};
 use crate::target::{Host, Target};
 
@@ -107,7 +107,7 @@ impl<T: Reading> Shelved<T> {
             return reading.clone();
         }
         let (shelved, read_for) = (self.clone(), token.clone());
-        let reading = Arc::new(unblock(move || T::read(&shelved.file, &read_for)).await);
+        let reading = Arc::new(unblock_if_large(self.file.body.len(), move || T::read(&shelved.file, &read_for)).await);
         readings.truncate(MOST_READINGS - 1);
         readings.push((token.clone(), reading.clone()));
         reading

@@ -51,7 +51,6 @@ const MIGRATIONS: &[&str] = &[
 ",
     payments::TABLES,
     hosting::TABLE,
-    archived::TABLE,
     "
     CREATE TABLE linked (url BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
     CREATE TABLE delivered (url BLOB PRIMARY KEY, time INTEGER NOT NULL, harvest TEXT) STRICT, WITHOUT ROWID;

@@ -66,10 +66,6 @@ impl<W> Queue<W> {
         self.waiting.values()
     }
 
-    pub(super) fn in_flight(&self) -> u32 {
-        self.in_flight
-    }
-
     /// On [`Step::Go`] the request has left the queue and is in flight.
     pub fn poll(&mut self, state: &State, claim: &Claim, now: Now) -> Step {
         let is_first = self.first().is_some_and(|(first, _)| *first == claim.ticket);
