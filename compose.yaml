@@ -1,5 +1,6 @@
 # Two instances with one pace, one ledger and one CA. See docs/container.md.
 #
+#   politegate client add NAME >> policies/gateway.yaml
 #   POLITEGATE_CONTACT=you@example.org POLITEGATE_UID=$(id -u) docker compose up --build --wait
 
 name: politegate
@@ -41,7 +42,7 @@ services:
     ports: ["127.0.0.1:3130:3128"]
     volumes:
       - state-2:/var/lib/politegate/state
-      - ./certs:/var/lib/politegate/certs:ro
+      - ./certs:/var/lib/politegate/certs
       - ./policies:/etc/politegate:ro
     depends_on:
       # The first makes the CA.

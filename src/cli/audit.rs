@@ -10,7 +10,7 @@ use super::tool::Tool;
 use super::{Exit, Session};
 use crate::audit::read::{Filter, Source};
 use crate::launch::quote;
-use crate::report::{Run, Subject};
+use crate::report::{Gatherer, Run, Subject};
 use crate::target::masked;
 
 #[derive(clap::Args)]
@@ -36,7 +36,12 @@ impl Audit {
 
         let run = Run { command: shown(&tool.command), exit_status, isolated: tool.isolate };
         let subject = Subject { run: Some(run), selection: format!("--client {label}"), is_excerpt: false };
-        let filter = Filter { since, events: vec!["query".to_owned()], clients: vec![label], ..Filter::default() };
+        let filter = Filter {
+            since,
+            events: Gatherer::EVENTS.map(str::to_owned).into(),
+            clients: vec![label],
+            ..Filter::default()
+        };
         outputs.report(Source::Folder(proxy.audit.folder().to_owned()), filter, subject).await
     }
 }

@@ -40,7 +40,7 @@ pub struct Outputs {
 impl Report {
     pub async fn run(self) -> anyhow::Result<Exit> {
         self.outputs.check()?;
-        let filter = self.filter.filter(vec!["query".to_owned()])?;
+        let filter = self.filter.filter(Gatherer::EVENTS.map(str::to_owned).into())?;
         let subject = subject(&filter);
         self.outputs.report(self.source.source()?, filter, subject).await
     }

@@ -39,7 +39,7 @@ impl Run {
         }
         let remote = Remote::at(proxy);
         let before = remote.status().await?;
-        let exit = tool.launch(proxy, &tool.state.own_ca()?.unwrap_or(before.ca_pem)).await?;
+        let exit = tool.launch(proxy, &tool.state.own_ca()?.unwrap_or(before.ca_pem), None).await?;
         let after = remote.status().await.inspect_err(|error| tracing::warn!("no summary: {error:#}"));
         Ok((exit, after.ok().map(|after| after.tally.since(&before.tally))))
     }

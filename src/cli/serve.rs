@@ -55,6 +55,9 @@ impl Serve {
             self.listen
         );
         let token = self.admin_token()?;
+        if loaded.policy.authenticates && loaded.policy.clients.is_empty() {
+            tracing::warn!("`clients` is empty, so every request gets 407; see `politegate client add`");
+        }
         let mut signals = Signals::listen()?;
         #[cfg(unix)]
         reload_on_hang_up(session.reload.clone())?;

@@ -59,7 +59,8 @@ impl Tool {
             session.serve(proxy.clone(), listener, &self.state, (&self.policy, &loaded), Vec::new())?;
         say!("{}\naudit log: {}", console::introduction(&loaded), proxy.audit.folder().display());
 
-        let exit = self.launch(&format!("http://{address}").parse()?, &door.authority.pem()).await?;
+        let archive = session.keeper()?.due_for()?;
+        let exit = self.launch(&format!("http://{address}").parse()?, &door.authority.pem(), archive).await?;
         proxy.conclude_trials(Duration::from_millis(500)).await;
         if proxy.open_trials() > 0 {
             say!("reading the site files that the last verdicts need; Ctrl-C goes on without them");
@@ -69,7 +70,8 @@ impl Tool {
         Ok((exit, proxy))
     }
 
-    pub async fn launch(&self, proxy: &Url, ca_pem: &str) -> anyhow::Result<Exit> {
+    /// `archive` is the one that our log is due for.
+    pub async fn launch(&self, proxy: &Url, ca_pem: &str, archive: Option<Location>) -> anyhow::Result<Exit> {
         let folder =
             tempfile::Builder::new().prefix("politegate-").tempdir().context("cannot make a temporary folder")?;
         let mut named = proxy.clone();
@@ -80,17 +82,19 @@ impl Tool {
         let environment = launch::prepare(&named, ca_pem, folder.path(), self.bypassed.clone())?;
         let job = Job { command: &self.command, environment: &environment, aside: self.aside };
         let status = match self.isolate {
-            true => launch::supervise_isolated(job, proxy, &self.secrets()?, folder.path()).await,
+            true => launch::supervise_isolated(job, proxy, &self.secrets(archive)?, folder.path()).await,
             false => launch::supervise(job).await.with_context(|| format!("cannot run {}", self.command[0].display())),
         };
         status.map(Exit)
     }
 
     /// The folders that hold our keys and our log.
-    fn secrets(&self) -> anyhow::Result<Vec<PathBuf>> {
+    fn secrets(&self, archive: Option<Location>) -> anyhow::Result<Vec<PathBuf>> {
         let mut folders = vec![self.state.certs()?, self.state.folder()?];
-        if let Some(ArchiveChoice::To(Location::Folder(archive))) = &self.archive.archive {
-            folders.push(archive.clone());
+        if let Some(Location::Folder(archive)) =
+            archive.or(self.archive.archive.clone().and_then(ArchiveChoice::location))
+        {
+            folders.push(archive);
         }
         Ok(folders)
     }

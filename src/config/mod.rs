@@ -102,6 +102,8 @@ pub struct Loaded {
     pub source: Source,
     pub profile: Profile,
     pub retention: Retention,
+    /// The streams whose retention is not a default.
+    pub retention_named: Vec<&'static str>,
     /// Whether a site's owner is given a way to reach the operator.
     pub has_contact: bool,
     pub stamps: Stamps,
@@ -219,6 +221,7 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
         stamps: files.stamps.clone(),
         source,
         retention: keys.audit.retention(),
+        retention_named: keys.audit.named(),
         has_contact: keys.identity.contact.is_some() || keys.identity.url.is_some(),
         profile,
     })

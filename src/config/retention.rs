@@ -32,6 +32,11 @@ macro_rules! streams {
                 let streams = [$((stringify!($stream), self.retention.$stream.map_or($default, |keep| keep.0)),)*];
                 Retention(streams.into_iter().map(|(stream, keep)| (stream.to_owned(), keep)).collect())
             }
+
+            /// The streams that the file sets a time for.
+            pub fn named(&self) -> Vec<&'static str> {
+                [$(self.retention.$stream.as_ref().map(|_| stringify!($stream)),)*].into_iter().flatten().collect()
+            }
         }
     };
 }
@@ -68,6 +73,14 @@ impl Retention {
     /// `None` is for ever.
     pub fn of(&self, stream: &str) -> Option<Duration> {
         self.0.get(stream).copied().flatten()
+    }
+
+    /// A default never cuts short what was in force `before`. Only the `named` streams can be kept for less.
+    pub fn after(mut self, before: &Self, named: &[&str]) -> Self {
+        for (stream, keep) in self.0.iter_mut().filter(|(stream, _)| !named.contains(&stream.as_str())) {
+            *keep = keep.zip(before.of(stream)).map(|(now, before)| now.max(before));
+        }
+        self
     }
 
     pub fn warning(&self) -> Option<String> {

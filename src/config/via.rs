@@ -113,7 +113,7 @@ fn looks_up(parent: &Option<Arc<Parent>>) -> bool {
 /// Masks the password of any URL, such as one in a comment or at the wrong key.
 pub fn without_passwords(text: &str) -> Cow<'_, str> {
     #[allow(clippy::unwrap_used, reason = "a fixed pattern")]
-    static USERINFO: LazyLock<Regex> = LazyLock::new(|| Regex::new("://[^ \t\n/:]*:[^ \t\n/]*@").unwrap());
+    static USERINFO: LazyLock<Regex> = LazyLock::new(|| Regex::new("://[^ \t\n/:]*:[^ \t\n\"']*@").unwrap());
     USERINFO.replace_all(text, MASKED)
 }
 

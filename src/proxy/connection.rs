@@ -104,11 +104,14 @@ impl Connection {
             connection.as_mut().graceful_shutdown();
             // A client that is not reading never acknowledges the farewell, and need not be waited for.
             let idle = async {
-                while !self.activity.is_settled() {
-                    tokio::time::sleep(LINGER / 10).await;
+                // The last response may have been handed to the connection and not yet written, so it takes two looks.
+                let mut looks = 0;
+                while looks < 2 {
+                    tokio::time::sleep(LINGER / 20).await;
+                    looks = if self.activity.is_settled() { looks + 1 } else { 0 };
                 }
             };
-            tokio::select! { _ = connection => {}, () = idle => {} }
+            tokio::select! { biased; _ = connection => {}, () = idle => {} }
         }
     }
 

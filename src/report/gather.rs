@@ -20,7 +20,7 @@ const MOST_POLICIES: usize = 100;
 #[derive(Default)]
 pub struct Gatherer {
     totals: Totals,
-    /// Requests that show something of a tool: they were sent, or enforcement ruled on them.
+    /// Pages that show something of a tool: they were sent, or enforcement ruled on them.
     judged: u64,
     period: Option<[i64; 2]>,
     purposes: BTreeSet<String>,
@@ -30,6 +30,8 @@ pub struct Gatherer {
     traffic: Traffic,
     identities: Identities,
     measured: Measured,
+    /// The ids that have a `send` and as yet no `query`.
+    open: HashSet<String>,
 }
 
 /// A record, and what is read out of it more than once. Times are Unix milliseconds.
@@ -44,12 +46,21 @@ pub(super) struct Request<'a> {
 }
 
 impl Gatherer {
+    /// What is to be added, in the order of the log.
+    pub const EVENTS: [&str; 2] = ["send", "query"];
+
     pub fn add(&mut self, query: &QueryView) {
+        if query.event == "send" {
+            self.open.insert(query.id.clone());
+            return;
+        }
+        self.open.remove(&query.id);
         let (request, totals) = (Request::of(query), &mut self.totals);
         match (query.method.as_str(), query.reason.as_deref()) {
             _ if query.initiator == "proxy" => return totals.proxy_requests += 1,
             ("CONNECT", Some("tls")) => return totals.failed_handshakes += 1,
             ("CONNECT", _) if request.sent.is_some() => totals.unread_tunnels += 1,
+            _ if !request.is_page => {}
             _ => self.judged += u64::from(request.sent.is_some() || (request.was_stopped() && !request.is_observed())),
         }
         totals.requests += 1;
@@ -129,6 +140,7 @@ impl Gatherer {
         let kind = if subject.is_excerpt { Kind::NotJudged } else { Kind::Violation };
         let renamed = renamed.into_iter().map(|first| (Kind::Violation, IDENTITY_CHANGED, first));
         self.convict(renamed.chain(unread.into_iter().map(|first| (kind, ROBOTS_UNREAD, first))));
+        self.totals.unconcluded = self.open.len() as u64;
         let Self { totals, judged, period, purposes, policies, findings, violations, traffic, measured, .. } = self;
         let hosts = traffic.finish();
 
@@ -141,7 +153,7 @@ impl Gatherer {
             let summary = measured.summary(practice, &user_agents, &hosts);
             Section { practice, verdict, violations: violations[practice as usize], summary, findings }
         });
-        let has_gaps = totals.failed_handshakes + totals.unread_tunnels + damaged > 0;
+        let has_gaps = totals.failed_handshakes + totals.unread_tunnels + totals.unconcluded + damaged > 0;
         let verdict = sections.iter().map(|section| section.verdict).chain(has_gaps.then_some(Verdict::Incomplete));
         Report {
             v: 1,

@@ -5,6 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
+use jiff::Timestamp;
 use regex::regex;
 
 use super::gather::Request;
@@ -25,9 +26,16 @@ pub struct Identities {
     user_agents: HashMap<String, u64>,
     /// The first page under each User-Agent, versions aside. Its evidence is that User-Agent.
     names: BTreeMap<(Client, String), Suspect>,
-    /// The first page on each host, unless robots.txt has been read.
-    visits: BTreeMap<(Client, String), Option<Suspect>>,
+    visits: BTreeMap<(Client, String), Visit>,
     pub overflowed: bool,
+}
+
+/// One client on one host.
+#[derive(Default)]
+struct Visit {
+    first_page: Option<Suspect>,
+    /// When it first asked for robots.txt.
+    read: Option<Timestamp>,
 }
 
 /// A request that may yet turn out to be a violation.
@@ -72,13 +80,17 @@ impl Identities {
         }
 
         let visit = (client.to_owned(), request.host.trim_start_matches("www.").to_owned());
-        let known = self.visits.get(&visit);
-        if known.is_none() && self.visits.len() >= MOST_FOLLOWED {
+        if !self.visits.contains_key(&visit) && self.visits.len() >= MOST_FOLLOWED {
             self.overflowed = true;
         } else if request.path == "/robots.txt" {
-            self.visits.insert(visit, None);
-        } else if query.robots.read && known.is_none_or(|first| first.as_ref().is_some_and(is_later)) {
-            self.visits.insert(visit, Some(suspect(&format!("no request for the robots.txt of {}", request.host))));
+            let Visit { read, .. } = self.visits.entry(visit).or_default();
+            *read = read.iter().copied().chain([request.time()]).min();
+        } else if query.robots.read {
+            let Visit { first_page, .. } = self.visits.entry(visit).or_default();
+            if first_page.as_ref().is_none_or(is_later) {
+                *first_page =
+                    Some(suspect(&format!("no request for the robots.txt of {} came before it", request.host)));
+            }
         }
     }
 
@@ -102,7 +114,13 @@ impl Identities {
             user_agents,
             renamed,
             visits: self.visits.len(),
-            unread: self.visits.into_values().flatten().collect(),
+            unread: self
+                .visits
+                .into_values()
+                .filter_map(|Visit { first_page, read }| {
+                    first_page.filter(|page| read.is_none_or(|read| read > page.example.time))
+                })
+                .collect(),
         }
     }
 }

@@ -86,7 +86,11 @@ fn pace(hosts: &[Host]) -> String {
     };
     let asked = host.crawl_delay_ms.map(|asked| format!(", which asks for {}", millis(asked))).unwrap_or_default();
     let peak = hosts.iter().map(|host| host.peak_concurrency).max().unwrap_or_default();
-    format!("The shortest gap was {}, on {}{asked}. No host had more than {peak} open at once.", millis(gap), host.host)
+    format!(
+        "The shortest gap was {}, on {}{asked}; a redirect or a site file needs none. No host had more than {peak} open at once.",
+        millis(gap),
+        host.host
+    )
 }
 
 pub fn limits(subject: &Subject, totals: &Totals, damaged: u64, overflowed: bool) -> Vec<String> {
@@ -112,6 +116,10 @@ pub fn limits(subject: &Subject, totals: &Totals, damaged: u64, overflowed: bool
             "TLS handshakes that the client broke off, most likely for not trusting the proxy's CA",
         ),
         some(totals.unread_tunnels, "Tunnels that the policy passes through unread"),
+        some(
+            totals.unconcluded,
+            "Requests that were sent but cannot be judged, since a crash or the period's end came first",
+        ),
         some(damaged, "Lines of the log that are not records, which `politegate log verify` names"),
         overflowed.then(|| {
             let most = HumanCount(MOST_HOSTS as u64);

@@ -216,3 +216,33 @@ async fn the_manual_names_every_field_that_is_logged() {
         }
     }
 }
+
+#[test]
+fn a_policy_that_names_no_retention_shortens_none() {
+    let home = home_with_history("audit: {retention: {queries: 10y}}");
+    succeed(&home, &["run", "--", env!("CARGO_BIN_EXE_politegate"), "--version"]);
+    home.set_policy("");
+    succeed(&home, &["run", "--", env!("CARGO_BIN_EXE_politegate"), "--version"]);
+    succeed(&home, &["log", "prune"]);
+    assert_eq!(queries(&home).len(), 2);
+}
+
+#[test]
+fn verify_finds_what_other_tools_would_read_beside_the_chain_and_says_what_was_signed_late() {
+    let home = home_with_history("");
+    succeed(&home, &["log", "prune"]);
+    let said = succeed(&home, &["log", "verify"]);
+    assert!(said.contains("signed late"), "{said}");
+
+    let file = home.path("state/audit/queries").join(queries(&home).pop().unwrap());
+    let real = std::fs::read_to_string(&file).unwrap();
+    let forged = real.lines().last().unwrap();
+    for (path, text, problem) in [
+        (file.with_file_name("extra.jsonl"), real.clone(), "no file of any chain"),
+        (file.clone(), format!("{real}{forged} {forged}"), "records were added"),
+    ] {
+        std::fs::write(path, text).unwrap();
+        let (status, said, _) = home.output(&["log", "verify"]);
+        assert!(status == 1 && said.contains(problem), "{said}");
+    }
+}

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{FAST, Gate, Home, Site, paced};
+use crate::support::{FAST, Gate, Home, Reply, Site, eventually, paced};
 
 const POLITEGATE: &str = env!("CARGO_BIN_EXE_politegate");
 
@@ -76,4 +76,26 @@ fn a_report_that_could_not_be_written_stops_the_audit_before_it_starts() {
         let (status, printed, said) = home.output(&[&["audit"], outputs, &["--", POLITEGATE, "--version"]].concat());
         assert!(status == 2 && printed.is_empty() && said.contains(problem), "{said}");
     }
+}
+
+#[tokio::test]
+async fn a_request_that_a_crash_left_unjudged_keeps_the_report_from_passing() {
+    let (gate, site) = (Gate::start(FAST).await, Site::http().with("/slow", Reply::text("").after(60_000)));
+    gate.record(&gate.get(&site.url("/")).await).await;
+    let (scraper, url) = (gate.scraper(), site.url("/slow"));
+    tokio::spawn(async move { scraper.begin("GET", &url, "").await.is_ok() });
+    eventually("the page is asked for", || site.asked_for("/slow").pop()).await;
+    let (_, report) = report(&gate.kill(), &[]);
+    assert_eq!((&report["verdict"], &report["totals"]["unconcluded"]), (&"incomplete".into(), &1.into()));
+}
+
+#[tokio::test]
+async fn a_crawler_named_in_a_comment_is_judged_by_that_name_and_must_read_robots_txt_first() {
+    let (gate, site) = (Gate::start("mode: observe").await, Site::http().robots("User-agent: AcmeBot\nDisallow: /"));
+    let scraper = gate.scraper().header("User-Agent", "Mozilla/5.0 (AcmeBot/1.0; +https://acme.example/bot)");
+    for path in ["/a", "/robots.txt"] {
+        gate.record(&scraper.get(&site.url(path)).await).await;
+    }
+    let found = report(&gate.home, &[]).1["sections"].to_string();
+    assert!(found.contains("robots-disallow") && found.contains("robots-unread"), "{found}");
 }

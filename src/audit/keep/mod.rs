@@ -92,7 +92,7 @@ impl Keeper {
         Ok(self.store.lock().set_setting(RETENTION, &serde_json::to_string(retention)?)?)
     }
 
-    fn retention(&self) -> anyhow::Result<Retention> {
+    pub fn retention(&self) -> anyhow::Result<Retention> {
         let stored = self.store.lock().setting(RETENTION)?;
         Ok(stored.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default())
     }

@@ -4,6 +4,7 @@ mod cited;
 mod filter;
 mod search;
 mod source;
+mod strays;
 mod verify;
 mod view;
 mod walk;

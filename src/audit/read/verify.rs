@@ -6,8 +6,8 @@ use indicatif::ProgressBar;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::Source;
 use super::walk::{Fault, Walk, Walked};
+use super::{Source, strays};
 use crate::audit::checkpoint::{Checkpoint, Marks};
 use crate::audit::files::{CHECKPOINTS, LogFile, Tail};
 use crate::audit::key::PublicKey;
@@ -44,6 +44,11 @@ impl Source {
         let mut walked = Vec::new();
         for (instance, part) in parts {
             walked.extend(self.verify_part(&instance, part, keys, progress)?);
+        }
+        if let (Self::Folder(root), Some(first), None) = (self, walked.first_mut(), only) {
+            for stream in self.streams()? {
+                first.faults.extend(strays::among(root, &stream)?);
+            }
         }
         Ok(walked)
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 
 use indicatif::ProgressBar;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use memchr::memmem;
 use serde::Serialize;
 
@@ -30,9 +30,21 @@ pub struct Walked {
     pub pruned: u64,
     /// Files that a crash left with half a line at the end.
     pub torn: Vec<String>,
+    /// Where lines were signed long after the time that they bear, and so could have been changed meanwhile.
+    pub late: Vec<Late>,
     /// The first in each file.
     pub faults: Vec<Fault>,
 }
+
+#[derive(Debug, Serialize)]
+pub struct Late {
+    pub lines: u64,
+    pub oldest: Timestamp,
+    pub signed: Timestamp,
+}
+
+/// A running proxy signs within a minute.
+const LATE: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Debug, Serialize)]
 pub struct Fault {
@@ -60,6 +72,8 @@ pub struct Walk<'a> {
     prev: Option<String>,
     /// The file and line before the one in hand.
     behind: Option<(String, u64)>,
+    /// The earliest time on a line that is not signed yet.
+    oldest: Option<String>,
     found: Walked,
 }
 
@@ -87,7 +101,18 @@ impl<'a> Walk<'a> {
         let prev = [pruned, Mark::start()].into_iter().find(|mark| mark.file == sequence).map(|mark| mark.hash);
         let found = Walked { instance: instance.into(), stream: stream.into(), pruned: sequence, ..Walked::default() };
         let cited = Cited::in_stream(stream);
-        Self { source, progress, cited, ahead: files.into(), sequence, open: None, prev, behind: None, found }
+        Self {
+            source,
+            progress,
+            cited,
+            ahead: files.into(),
+            sequence,
+            open: None,
+            prev,
+            behind: None,
+            oldest: None,
+            found,
+        }
     }
 
     /// The next line, in whichever file.
@@ -137,6 +162,12 @@ impl<'a> Walk<'a> {
 
     /// All lines so far were signed at `time`.
     pub fn vouch(&mut self, time: Timestamp) {
+        let oldest = self
+            .oldest
+            .take()
+            .and_then(|oldest| oldest.parse().ok())
+            .filter(|oldest| time.duration_since(*oldest) > LATE);
+        self.found.late.extend(oldest.map(|oldest| Late { lines: self.found.unsigned, oldest, signed: time }));
         (self.found.signed, self.found.unsigned) = (Some(time), 0);
     }
 
@@ -207,6 +238,10 @@ impl<'a> Walk<'a> {
         open.ended = !matches!(advanced, Ok(true));
         let number = open.lines.count;
         if open.ended {
+            if open.lines.torn && !could_be_torn(open.lines.line(), self.prev.as_deref()) {
+                self.fault_at(Some(number + 1), "records were added after the last line".to_owned());
+                return Ok(false);
+            }
             self.found.torn.extend(open.lines.torn.then(|| open.name.clone()));
             if let Err(error) = advanced {
                 self.prev = None;
@@ -228,6 +263,9 @@ impl<'a> Walk<'a> {
             }
             Some(_) => self.cited.check(self.source, line)?,
         };
+        if let Some(time) = time.filter(|time| self.oldest.as_deref().is_none_or(|oldest| *time < oldest)) {
+            self.oldest = Some(time.to_owned());
+        }
         self.found.since = self.found.since.take().or_else(|| time.map(str::to_owned));
         (self.found.lines, self.found.unsigned) = (self.found.lines + 1, self.found.unsigned + 1);
         if let Some(problem) = problem {
@@ -235,6 +273,13 @@ impl<'a> Walk<'a> {
         }
         Ok(true)
     }
+}
+
+/// A crash leaves the front of the line that was due, perhaps with zeros after it. Other tools would read anything more.
+fn could_be_torn(tail: &[u8], due: Option<&str>) -> bool {
+    let mut values = serde_json::Deserializer::from_slice(tail).into_iter::<serde_json::Value>();
+    let Some(Ok(whole)) = values.next() else { return true };
+    due.is_none_or(|due| whole["prev"] == due) && tail[values.byte_offset()..].iter().all(|byte| *byte == 0)
 }
 
 const TIME: &[u8] = br#""time":""#;

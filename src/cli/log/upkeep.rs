@@ -26,7 +26,10 @@ pub struct ArchiveFlag {
 /// The built-in defaults never replace a retention that a policy file has set.
 pub fn adopt_retention(keeper: &Keeper, flags: &Flags, loaded: &Loaded) -> anyhow::Result<()> {
     loaded.retention.warning().inspect(|warning| tracing::warn!("{warning}"));
-    if flags.policy.is_some() { keeper.set_retention(&loaded.retention) } else { Ok(()) }
+    if flags.policy.is_none() {
+        return Ok(());
+    }
+    keeper.set_retention(&loaded.retention.clone().after(&keeper.retention()?, &loaded.retention_named))
 }
 
 impl Session {
@@ -113,7 +116,11 @@ impl Archive {
                 session.open(owned, &self.state)?;
                 let keeper = session.keeper()?;
                 let location = self.archive.or(keeper.due_for()?).context("say where to, with --archive URL")?;
-                keeper.set_archive(ArchiveChoice::To(location))?;
+                let replaced = keeper.due_for()?.filter(|due| *due != location);
+                keeper.set_archive(ArchiveChoice::To(location.clone()))?;
+                if let Some(replaced) = replaced {
+                    tracing::warn!("{location} replaces {replaced}: retention now waits for the new archive alone");
+                }
                 keeper.archive_all(None).await?
             }
         };

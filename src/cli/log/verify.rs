@@ -50,6 +50,13 @@ impl Verify {
             faults.iter().try_for_each(|fault| show!("{ALARM}FAULT{ALARM:#} {}", printable(&fault.to_string())))?;
             let [lines, unsigned] = [|chain: &Walked| chain.lines, |chain: &Walked| chain.unsigned]
                 .map(|count| chains.iter().map(count).sum::<u64>());
+            let late: u64 = chains.iter().flat_map(|chain| &chain.late).map(|late| late.lines).sum();
+            if late > 0 {
+                show!(
+                    "{ALARM}NOTE{ALARM:#} {} signed late, and proven unchanged only since then",
+                    counted(late, "line")
+                )?;
+            }
             match (faults.is_empty(), unsigned) {
                 (false, _) => show!("the log at {place} is NOT intact")?,
                 (true, 0) => show!("the log at {place} is intact: {lines} lines, all signed")?,
@@ -73,5 +80,8 @@ fn describe(chain: &Walked) -> Vec<String> {
     ];
     let torn =
         chain.torn.iter().map(|file| format!("  {file} ends in a torn line, as a crash leaves one; it is no record"));
-    std::iter::once(facts.into_iter().flatten().collect::<Vec<_>>().join(", ")).chain(torn).collect()
+    let late = chain.late.iter().map(|late| {
+        format!("  {} from {:.0} on, signed only at {:.0}", counted(late.lines, "line"), late.oldest, late.signed)
+    });
+    std::iter::once(facts.into_iter().flatten().collect::<Vec<_>>().join(", ")).chain(torn).chain(late).collect()
 }

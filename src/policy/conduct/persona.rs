@@ -61,7 +61,10 @@ fn own_name(agent: &str) -> Option<&str> {
     };
     regex!(r"\([^)]*\)?|[^\s(]+").find_iter(agent).find_map(|part| {
         let named = match part.as_str().strip_prefix('(') {
-            Some(comment) => comment.split_once("compatible;")?.1.trim_start(),
+            Some(comment) => match comment.split_once("compatible;") {
+                Some((_, named)) => named.trim_start(),
+                None => regex!(r"(?i-u)\b[a-z][\w-]*(?:bot|crawler|spider|scraper)/").find(comment)?.as_str(),
+            },
             None => part.as_str(),
         };
         named.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_')).next().filter(is_own)

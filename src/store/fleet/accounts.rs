@@ -19,8 +19,11 @@ pub struct Accounts {
 }
 
 impl super::Fleet {
+    /// Figures that may be too low are an error.
     pub async fn accounts(&self) -> anyhow::Result<Accounts> {
-        self.server.accounts(&[]).await
+        let accounts = self.server.accounts(&[]).await?;
+        ensure!(accounts.missing.is_empty(), "{}", super::awaiting(&accounts.missing));
+        Ok(accounts)
     }
 }
 
@@ -42,9 +45,20 @@ impl Server {
     }
 
     async fn read(&self, connection: &mut MultiplexedConnection) -> anyhow::Result<Accounts> {
+        // In pieces, since the server does nothing else during a command, and a share may be large.
         let mut hash = async |name: &str| {
-            let read = redis::cmd("HGETALL").arg(key(name)).query_async::<HashMap<String, String>>(connection).await;
-            read.map_err(|error| anyhow!(self.unavailable(error).evidence))
+            let (mut fields, mut cursor) = (HashMap::new(), 0);
+            loop {
+                let mut scan = redis::cmd("HSCAN");
+                let read = scan.arg(key(name)).arg(cursor).arg("COUNT").arg(1000).query_async(connection).await;
+                let (next, piece): (u64, HashMap<String, String>) =
+                    read.map_err(|error| anyhow!(self.unavailable(error).evidence))?;
+                fields.extend(piece);
+                if next == 0 {
+                    return anyhow::Ok(fields);
+                }
+                cursor = next;
+            }
         };
         let fleet = hash("fleet").await?;
         let epoch = fleet.get("epoch").with_context(|| format!("no fleet is using Redis at {}", self.place))?;

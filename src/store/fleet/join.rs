@@ -76,7 +76,7 @@ impl Store {
 }
 
 fn is_away(error: &RedisError) -> bool {
-    error.is_connection_refusal() || error.is_timeout() || error.code() == Some("LOADING")
+    error.is_connection_dropped() || error.is_timeout() || error.code() == Some("LOADING")
 }
 
 impl Fleet {
@@ -112,7 +112,7 @@ impl Fleet {
         self.link.send_if_modified(|link| {
             let is_new = link.as_ref().err() != Some(&refusal);
             if is_new {
-                tracing::warn!("{}; no site is asked until it can", refusal.evidence);
+                tracing::warn!("{}; requests that need it are refused until it can", refusal.evidence);
                 *link = Err(refusal);
             }
             is_new
@@ -130,7 +130,7 @@ impl Fleet {
         // An earlier process has ended, or this one would not own the directory. This process may still be sending.
         let dead = last_session.filter(|last| !last.starts_with(&self.process)).unwrap_or_default();
         let ask = serde_json::json!({
-            "format": FORMAT, "run": nature.run, "durable": nature.is_durable, "dead": dead, "buyers": buyers,
+            "format": FORMAT, "run": nature.run, "durable": nature.is_durable, "was_stopped": !dead.is_empty(), "dead": dead, "buyers": buyers,
             "lease": millis(LEASE), "grace": millis(GRACE),
         });
         let (mut call, renewed) = (JOIN.key(key("fleet")), Instant::now());

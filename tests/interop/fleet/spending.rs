@@ -166,3 +166,19 @@ async fn the_limit_for_a_url_and_a_stop_bind_every_instance() {
     }
     assert_eq!(outcomes, ["bought", "bought", "already-bought", "opt-out", "opt-out", "opt-out", "payment-off"]);
 }
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn an_instance_that_was_stopped_does_not_take_an_empty_redis_for_an_unspent_budget() {
+    let redis = Redis::start(DURABLE);
+    let ([buyer, absent, other], seller) = market(&redis, 2).await;
+    let (absent, _) = (absent.kill(), other.kill());
+    assert_eq!(buy(&buyer, &seller, "/1").await, "bought");
+    let buyer = buyer.kill();
+    redis.cli(&["FLUSHALL"]);
+    let absent = absent.serve(&[]).await;
+    assert_eq!(buy(&absent, &seller, "/2").await, "store-unavailable");
+
+    assert_eq!(buyer.output(&["spend", "--write-off", "anyone-else"]).0, 0);
+    assert_eq!([buy(&absent, &seller, "/2").await, buy(&absent, &seller, "/3").await], ["bought", "over-budget"]);
+}

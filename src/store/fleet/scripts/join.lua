@@ -13,6 +13,10 @@ if not current or run ~= ask.run then
         if format then
             redis.call('HSET', fleet, 'lost', opens)
         end
+        -- While the caller was stopped, an instance that it never heard of may have bought.
+        if not format and epoch ~= '' and ask.was_stopped then
+            redis.call('HSET', fleet, 'buyer:anyone-else', 'awaited')
+        end
         current = session
     end
 end

@@ -22,7 +22,12 @@ elseif #ask.set > 0 then
     end
     redis.call('HSET', own, 'session', session)
     for _, figure in ipairs(ask.set) do
-        redis.call('HSET', own, figure[1], figure[2])
+        -- An offer up front for a free page would otherwise leave a field for each URL.
+        if figure[2] == '0' and string.match(figure[1], '^bought/') then
+            redis.call('HDEL', own, figure[1])
+        else
+            redis.call('HSET', own, figure[1], figure[2])
+        end
     end
 end
 if ask.staged or #ask.set > 0 then
