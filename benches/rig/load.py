@@ -59,7 +59,7 @@ def measure(job: Job, proxy: Server | None, *helpers: Server) -> Result:
         "ca": None if job.port == servers.HTTP else ca,
         "size": body.stat().st_size,
     }
-    command = [str(servers.TOOLS / "load/release/load"), json.dumps(order)]
+    command = [str(servers.TOOLS / "load/release/examples/load"), json.dumps(order)]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as load:
         assert load.stdin and load.stdout

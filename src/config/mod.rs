@@ -103,7 +103,7 @@ pub struct Loaded {
     pub profile: Profile,
     pub retention: Retention,
     /// The streams whose retention is not a default.
-    pub retention_named: Vec<&'static str>,
+    pub retention_named: Vec<String>,
     /// Whether a site's owner is given a way to reach the operator.
     pub has_contact: bool,
     pub stamps: Stamps,

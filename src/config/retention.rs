@@ -34,8 +34,8 @@ macro_rules! streams {
             }
 
             /// The streams that the file sets a time for.
-            pub fn named(&self) -> Vec<&'static str> {
-                [$(self.retention.$stream.as_ref().map(|_| stringify!($stream)),)*].into_iter().flatten().collect()
+            pub fn named(&self) -> Vec<String> {
+                [$(self.retention.$stream.as_ref().map(|_| stringify!($stream).to_owned()),)*].into_iter().flatten().collect()
             }
         }
     };
@@ -76,8 +76,8 @@ impl Retention {
     }
 
     /// A default never cuts short what was in force `before`. Only the `named` streams can be kept for less.
-    pub fn after(mut self, before: &Self, named: &[&str]) -> Self {
-        for (stream, keep) in self.0.iter_mut().filter(|(stream, _)| !named.contains(&stream.as_str())) {
+    pub fn after(mut self, before: &Self, named: &[String]) -> Self {
+        for (stream, keep) in self.0.iter_mut().filter(|(stream, _)| !named.contains(stream)) {
             *keep = keep.zip(before.of(stream)).map(|(now, before)| now.max(before));
         }
         self

@@ -80,7 +80,8 @@ fn what_shows_nothing_of_a_tool_does_not_pass() {
         assert_eq!(report([page(0, more.clone())])["verdict"], "nothing-seen", "{more}");
     }
     assert_eq!(report([])["verdict"], "nothing-seen");
-    assert_eq!(report([robots(), page(1, json!({"method": "CONNECT"}))])["verdict"], "incomplete");
+    assert_eq!(report([robots()])["verdict"], "nothing-seen");
+    assert_eq!(report([robots(), page(1, json!({})), page(2, json!({"method": "CONNECT"}))])["verdict"], "incomplete");
 }
 
 #[test]

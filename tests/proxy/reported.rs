@@ -86,7 +86,7 @@ async fn a_request_that_a_crash_left_unjudged_keeps_the_report_from_passing() {
     tokio::spawn(async move { scraper.begin("GET", &url, "").await.is_ok() });
     eventually("the page is asked for", || site.asked_for("/slow").pop()).await;
     let (_, report) = report(&gate.kill(), &[]);
-    assert_eq!((&report["verdict"], &report["totals"]["unconcluded"]), (&"incomplete".into(), &1.into()));
+    assert_eq!((&report["verdict"], &report["unconcluded"]), (&"incomplete".into(), &1.into()));
 }
 
 #[tokio::test]

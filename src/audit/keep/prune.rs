@@ -23,6 +23,8 @@ const TEXT_IN_USE: Duration = Duration::from_secs(31 * 24 * 60 * 60);
 #[derive(Default, Serialize, Deserialize)]
 pub struct PruneOrder {
     pub retention: Option<Retention>,
+    /// The streams for which `retention` is not a default.
+    pub named: Vec<String>,
     pub archive: Option<ArchiveChoice>,
     pub dry_run: bool,
 }
@@ -39,8 +41,9 @@ pub struct Pruned {
 
 impl Keeper {
     pub(super) fn apply(&self, order: PruneOrder, now: Timestamp) -> anyhow::Result<Pruned> {
-        let PruneOrder { retention, archive, dry_run } = order;
-        let retention = retention.map_or_else(|| self.retention(), Ok)?;
+        let PruneOrder { retention, named, archive, dry_run } = order;
+        let in_force = self.retention()?;
+        let retention = retention.map(|given| given.after(&in_force, &named)).unwrap_or(in_force);
         let archive = archive.map_or_else(|| self.due_for(), |choice| Ok(choice.location()))?;
         let mut pruned = Pruned { archive: archive.map(|archive| archive.to_string()), ..Pruned::default() };
         let mut citing_since = retention.of("queries").and_then(|keep| now.checked_sub(keep).ok());

@@ -72,9 +72,10 @@ impl Prune {
     pub async fn run(self, session: &mut Session) -> anyhow::Result<Exit> {
         let Self { dry_run, policy, archive, state } = self;
         let load = |policy| config::load(&Flags { policy: Some(policy), ..Flags::default() });
-        let retention = policy.map(load).transpose()?.map(|loaded| loaded.retention);
+        let (retention, named) =
+            policy.map(load).transpose()?.map(|loaded| (loaded.retention, loaded.retention_named)).unzip();
         retention.as_ref().and_then(|retention| retention.warning()).inspect(|warning| tracing::warn!("{warning}"));
-        let order = PruneOrder { retention, archive, dry_run };
+        let order = PruneOrder { retention, named: named.unwrap_or_default(), archive, dry_run };
         let pruned: Pruned = match claim_log(&state).await? {
             Access::Running(owner) => Remote::owner(owner).call(&Command::Prune(order)).await?,
             Access::Own(owned) => {
