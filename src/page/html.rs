@@ -49,6 +49,12 @@ impl Page {
         Self::read_within(bytes, content_type, Reach::of)
     }
 
+    /// The same without the prefilter, for the fuzzer to compare.
+    #[cfg(fuzzing)]
+    pub fn read_whole(bytes: &[u8], content_type: Option<&HeaderValue>) -> Self {
+        Self::read_within(bytes, content_type, |_| Reach::WHOLE)
+    }
+
     fn read_within(bytes: &[u8], content_type: Option<&HeaderValue>, reach: fn(&str) -> Reach) -> Self {
         // Selecting by tag name alone lets the tokenizer skip the attributes of every other tag.
         static TAGS: LazyLock<Selector> = LazyLock::new(|| selector("meta, link, base, script, title"));

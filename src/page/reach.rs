@@ -13,7 +13,7 @@ pub struct Reach {
 }
 
 impl Reach {
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     pub const WHOLE: Self = Self { facts: usize::MAX, title: usize::MAX };
 
     pub fn of(html: &str) -> Self {

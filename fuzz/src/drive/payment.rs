@@ -1,0 +1,48 @@
+//! A response that is read as a quote, as the answer to an offer, and as each of TollBit's answers.
+
+use http::StatusCode;
+use uuid::Uuid;
+
+use super::check_evidence;
+use crate::input::{Message, url};
+use crate::policy::payment::tollbit::{self, Licence};
+use crate::policy::payment::{Item, Order, Settlement, cloudflare};
+use crate::price::{self, Money, Quote};
+
+pub fn drive(input: &[u8]) {
+    let (message, target) = (Message::of(input), url("/a"));
+    let (status, headers, body) = (message.status(), &message.headers, String::from_utf8_lossy(message.body));
+    assert!(price::is_quote(&target, status, headers) || status != StatusCode::PAYMENT_REQUIRED);
+    let quote = Quote::read(&target, headers, &body);
+    check_evidence(&quote.to_string());
+    quote.price.as_deref().into_iter().chain([&*body]).for_each(check_money);
+
+    let offered: Money = "USD 0.01".parse().unwrap();
+    let order = Order { item: Item::new(Uuid::nil(), String::new(), &target), quote, offered };
+    check_settlement(&cloudflare::settle(&order, status, headers), offered);
+    cloudflare::react(status, headers).refusal.iter().for_each(|refusal| check_evidence(&refusal.evidence));
+
+    let answer = tollbit::answer("content", status, message.body);
+    check_settlement(&tollbit::settle(offered, status, &answer), offered);
+    match answer {
+        Err(refusal) => check_evidence(&refusal.evidence),
+        Ok(json) => {
+            Licence::OnDemand.quote(&json).iter().for_each(|quote| check_evidence(&quote.to_string()));
+            assert!(tollbit::token(&json).is_err() || json["token"].is_string());
+            assert_eq!(tollbit::page(&json).is_ok(), json["content"]["body"].is_string());
+        }
+    }
+}
+
+/// An amount is written so that it reads back, and is the number that was written.
+fn check_money(text: &str) {
+    let Ok(money) = text.parse::<Money>() else { return };
+    assert_eq!(money.to_string().parse(), Ok(money));
+    let written: f64 = text[3..].trim_start().parse().unwrap();
+    assert!((written * 1e6 - money.micros as f64).abs() < 0.5, "{text} is not {money}");
+}
+
+fn check_settlement(settlement: &Settlement, offered: Money) {
+    settlement.note.iter().for_each(|note| check_evidence(&format!("({note})")));
+    assert!(settlement.cost(offered).is_none_or(|cost| cost.currency == offered.currency));
+}

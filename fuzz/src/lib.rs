@@ -1,0 +1,54 @@
+//! The product's parsers, compiled a second time so that the library need not export them, and in [`drive`] a
+//! function for each fuzz target.
+
+pub mod drive;
+mod input;
+mod stretch;
+
+use self::product::*;
+pub use self::stretch::run;
+
+#[allow(dead_code, unused_imports, reason = "the callers are in the product's shell")]
+#[path = "../../src"]
+mod product {
+    pub mod config;
+    pub mod disk;
+    pub mod profile;
+    pub mod policy;
+    pub mod price;
+    pub mod signature;
+    pub mod hosting;
+    pub mod signal;
+    pub mod access;
+    pub mod media;
+    pub mod sitemap;
+    pub mod page;
+    pub mod robots;
+    pub mod hours;
+    pub mod purpose;
+    pub mod target;
+    pub mod text;
+
+    pub mod launch {
+        pub mod bypass;
+        pub mod words;
+    }
+
+    /// What reads the log, without the archive, the database and the writer's runtime.
+    pub mod audit {
+        pub mod chain;
+        pub mod files;
+        pub mod key;
+
+        pub mod read {
+            mod cited;
+            pub mod filter;
+            pub mod search;
+            mod view;
+            pub mod walk;
+
+            pub use self::view::QueryView;
+            pub use crate::drive::log::Source;
+        }
+    }
+}
