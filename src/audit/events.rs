@@ -57,6 +57,7 @@ events! {
     PolicyLoad<'_> => Policy "policy-load",
     OptOut<'_> => OptOuts "opt-out",
     Pii<'_> => Pii "pii",
+    Reserve<'_> => Payments "reserve",
     Payment<'_> => Payments "payment",
 }
 
@@ -268,6 +269,19 @@ pub struct PolicyLoad<'a> {
     pub policy: &'a str,
     #[serde(flatten)]
     pub source: &'a crate::config::Source,
+}
+
+/// Written before an offer leaves.
+#[derive(Serialize)]
+pub struct Reserve<'a> {
+    pub id: Uuid,
+    /// Of its entry in the ledger.
+    pub number: u64,
+    pub client: &'a str,
+    pub url: &'a str,
+    pub protocol: Protocol,
+    pub quoted: Option<&'a str>,
+    pub offered: Money,
 }
 
 /// What became of one quote or offer.

@@ -10,6 +10,7 @@ mod keep;
 mod key;
 mod query;
 pub mod read;
+mod replay;
 mod tally;
 
 use std::collections::VecDeque;
@@ -28,6 +29,7 @@ use self::events::{Event, OptOut, Pii, Record, Stream};
 pub use self::keep::{Keeper, PruneOrder, Pruned};
 pub use self::key::{PUBLIC_KEY_FILE, PublicKey};
 pub use self::query::{Ended, Query};
+pub use self::replay::Bookmark;
 pub use self::tally::Tally;
 use crate::disk;
 use crate::policy::{Reason, Refusal};

@@ -1,15 +1,18 @@
 //! The ledger: money is reserved before an offer leaves, and stays counted unless it is known not to be spent.
 
+mod hold;
 mod offer;
+mod recount;
 mod standing;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tokio_util::task::TaskTracker;
 
+use self::hold::Hold;
 pub use self::offer::Offer;
 pub use self::standing::{Standing, standings};
 use crate::audit::Audit;
@@ -19,23 +22,31 @@ use crate::policy::payment::{Cause, Item, Order, Outcome, Settings, Settlement, 
 use crate::policy::{Reason, Refusal};
 use crate::price::Quote;
 use crate::store::fleet::News;
-use crate::store::{Db, Entry, Store};
+use crate::store::{self, Db, Entry, Store};
 
 /// The setting that keeps the budgets last in force, for `spend`.
 const BUDGETS: &str = "budgets";
+/// The setting that names the last entry which was found to lie in the future. The operator is asked once about each.
+const SET_BACK_AT: &str = "ledger.set-back";
+
+/// Behind the last purchase by more than this, the clock is not waited for.
+const LONGEST_SET_BACK: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone)]
 pub struct Ledger {
     store: Store,
     audit: Arc<Audit>,
     tasks: TaskTracker,
+    hold: Hold,
 }
 
 impl Ledger {
     /// For the process that owns the state directory. Whatever the last one left open is closed as spent. Blocks.
     pub fn open(store: Store, audit: Arc<Audit>, tasks: TaskTracker, budgets: &[OwnedBudget]) -> anyhow::Result<Self> {
-        let ledger = Self { store, audit, tasks };
+        let ledger = Self { hold: Hold::beside(&store), store, audit, tasks };
         let mut db = ledger.store.lock();
+        recount::recount(&mut db, &ledger.audit, &ledger.hold).map_err(store::explain)?;
+        ledger.hold.remind();
         for entry in db.open_entries()? {
             ledger.close(&mut db, &entry, &Settlement::of(Outcome::Unknown, "the proxy ended before the answer"))?;
         }
@@ -60,11 +71,35 @@ impl Ledger {
 
     /// Whether `order` could be reserved now. That spares a wait for the pace, and promises nothing.
     pub async fn would_allow(&self, settings: &Arc<Settings>, order: &Order) -> Result<(), Refusal> {
+        let ledger = self.clone();
+        let time = self.store.call(move |db| ledger.booking_time(db, Timestamp::now())).await??;
         if let Some(fleet) = self.store.fleet() {
             return fleet.would_allow(settings, order).await;
         }
         let (settings, order) = (settings.clone(), order.clone());
-        self.store.call(move |db| db.would_reserve(&settings, &order, Timestamp::now())).await?
+        self.store.call(move |db| db.would_reserve(&settings, &order, time)).await?
+    }
+
+    /// The time that an offer made `now` counts in, unless the ledger is in doubt. It never runs backwards, so a
+    /// clock that is put back opens no earlier day's budget.
+    fn booking_time(&self, db: &Db, now: Timestamp) -> rusqlite::Result<Result<Timestamp, Refusal>> {
+        self.store.check_files()?;
+        let time = match db.last_entry()? {
+            Some((_, last)) if last.duration_since(now) <= LONGEST_SET_BACK => now.max(last),
+            Some((number, last)) if db.setting(SET_BACK_AT)? != Some(number.to_string()) => {
+                let why = format!(
+                    "The clock showed {now:.0}, but the last purchase is dated {last:.0}. One of the two is wrong, \
+                     and a purchase with a wrong date counts in the wrong day's and month's budgets. Set the clock right."
+                );
+                if let Err(error) = self.hold.begin(&why) {
+                    return Ok(Err(Refusal::new(Reason::StoreUnavailable, format!("{why} {error:#}"))));
+                }
+                db.set_setting(SET_BACK_AT, &number.to_string())?;
+                now
+            }
+            _ => now,
+        };
+        Ok(self.hold.check().map(|()| time))
     }
 
     /// For each of `budgets`, its holders.

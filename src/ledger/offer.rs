@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
 use super::Ledger;
+use crate::audit::events::Reserve;
 use crate::disk::unblock;
 use crate::policy::Refusal;
 use crate::policy::payment::{Order, Outcome, Settings, Settlement, cloudflare};
@@ -62,12 +63,28 @@ impl Offer {
         let (ledger, settings, order) = (self.ledger.clone(), self.settings.clone(), self.order.clone());
         // The guard is made with the entry, since the caller may be gone by the time that is written.
         let reserved = self.ledger.store.call(move |db| {
-            let entry = db.reserve(&settings, order, Timestamp::now())?;
+            let entry = match ledger.booking_time(db, Timestamp::now())? {
+                Ok(time) => db.reserve(&settings, order, time)?,
+                Err(refusal) => Err(refusal),
+            };
             Ok(entry.map(|entry| Reservation { ledger, entry: Some(entry), has_left: false }))
         });
         let reservation = reserved.await??;
-        if let Some((buying, entry)) = buying.zip(reservation.entry.as_ref()) {
-            buying.confirm(&self.settings, entry).await?;
+        if let Some(entry) = &reservation.entry {
+            if let Some(buying) = buying {
+                buying.confirm(&self.settings, entry).await?;
+            }
+            // Should state.db be lost, this line is all that is left of an offer that got no answer.
+            let Order { item, quote, offered } = &entry.order;
+            self.ledger.audit.write(&Reserve {
+                id: item.id,
+                number: entry.number.cast_unsigned(),
+                client: &item.client,
+                url: &item.url,
+                protocol: quote.protocol,
+                quoted: quote.price.as_deref(),
+                offered: *offered,
+            })?;
         }
         Ok(reservation)
     }

@@ -2,6 +2,7 @@
 
 mod archived;
 mod blocks;
+mod damage;
 mod hosting;
 pub mod fleet;
 mod pace;
@@ -10,7 +11,7 @@ mod scope;
 mod site_files;
 mod verdicts;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,8 +21,10 @@ use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
 pub use self::blocks::Blocked;
+use self::damage::Health;
+pub use self::damage::explain;
 use self::fleet::Fleet;
-pub use self::payments::{Entry, Purchases};
+pub use self::payments::{Entry, Lost, Purchases};
 pub use self::site_files::{Copy, SiteFileRecord};
 pub use self::verdicts::Verdict;
 use crate::disk::unblock;
@@ -56,12 +59,14 @@ const MIGRATIONS: &[&str] = &[
     CREATE TABLE delivered (url BLOB PRIMARY KEY, time INTEGER NOT NULL, harvest TEXT) STRICT, WITHOUT ROWID;
 ",
     archived::TABLE,
+    "CREATE INDEX payments_of_request ON payments (id)",
 ];
 
 #[derive(Clone)]
 pub struct Store {
     db: Arc<Mutex<Db>>,
     fleet: Option<Arc<Fleet>>,
+    health: Arc<Health>,
 }
 
 /// The open database. Its methods block, so async code reaches them through [`Store::call`].
@@ -74,9 +79,11 @@ impl Store {
             connection.busy_timeout(Duration::from_secs(5))?;
             connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
             migrate(&mut connection, MIGRATIONS)?;
-            anyhow::Ok(Self { db: Arc::new(Mutex::new(Db(connection))), fleet: None })
+            damage::check_table(&connection, "settings")?;
+            let health = Health::of(connection.path().filter(|path| !path.is_empty())).into();
+            anyhow::Ok(Self { db: Arc::new(Mutex::new(Db(connection))), fleet: None, health })
         };
-        open().with_context(|| format!("cannot use {}", path.display()))
+        open().map_err(explain).with_context(|| format!("cannot use {}", path.display()))
     }
 
     /// For start-up, when there is nothing else to get on with.
@@ -89,13 +96,23 @@ impl Store {
         self.fleet.as_ref()
     }
 
+    /// Fails if what is written now would not be found after a restart. Blocks.
+    pub fn check_files(&self) -> rusqlite::Result<()> {
+        self.health.check_files()
+    }
+
+    /// A file of the state directory, unless the store is in memory.
+    pub fn beside(&self, name: &str) -> Option<PathBuf> {
+        Some(self.health.path()?.with_file_name(name))
+    }
+
     pub async fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Db) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Refusal> {
         let store = self.clone();
-        unblock(move || work(&mut store.lock())).await.map_err(|error| {
-            let refusal = Refusal::new(Reason::StoreUnavailable, format!("state.db cannot be used: {error}"));
+        unblock(move || store.health.guard(|| work(&mut store.lock()))).await.map_err(|cause| {
+            let refusal = Refusal::new(Reason::StoreUnavailable, format!("state.db cannot be used: {cause}"));
             refusal.setting("--state").retry_after(Duration::from_secs(5))
         })
     }

@@ -1,13 +1,16 @@
 //! The ledger's tables. `payments` has a row for each offer that is open or cost money, and `spending`
 //! their running totals, so that a budget is checked in the same time however much has been bought.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use super::Db;
+use super::{Db, damage};
 use crate::policy::Refusal;
 use crate::policy::payment::budget::{Account, Books, Budget, Per};
 use crate::policy::payment::{Cause, Item, Order, Settings, Settlement, Stop};
@@ -36,10 +39,17 @@ pub const TABLES: &str = "
 /// An order whose money is reserved.
 #[derive(Clone, Debug)]
 pub struct Entry {
-    number: i64,
+    pub number: i64,
     /// It counts in this time's day and month, whenever it is settled.
     pub(super) time: Timestamp,
     pub order: Order,
+}
+
+/// A purchase that the audit log has and the ledger lacks. What is `offered` is what it lacks.
+pub struct Lost {
+    pub order: Order,
+    pub time: Timestamp,
+    pub outcome: String,
 }
 
 /// The purchases of one day, host and client.
@@ -68,26 +78,57 @@ impl Db {
             if let Err(refusal) = books(db, settings, &order, now)?.admit(settings, &order, now) {
                 return Ok(Err(refusal));
             }
-            let Order { item, quote, offered } = &order;
-            let sql = "INSERT INTO payments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'reserved')";
-            let number = db.prepare_cached(sql)?.insert(params![
-                item.id.to_string(),
-                now.to_string(),
-                Per::Day.period(now),
-                item.client,
-                item.host,
-                item.domain,
-                item.url,
-                item.key,
-                quote.protocol.to_string(),
-                quote.price,
-                offered.currency.to_string(),
-                offered.micros.cast_signed(),
-            ])?;
-            let entry = Entry { number, time: now, order };
-            count(db, &entry, entry.order.offered.micros.cast_signed())?;
-            Ok(Ok(entry))
+            enter(db, order, now, "reserved").map(Ok)
         })
+    }
+
+    /// Enters purchases that the ledger has lost, whatever the budgets say.
+    pub fn put_back(&mut self, lost: Vec<Lost>) -> Result<()> {
+        self.durably(|db| lost.into_iter().try_for_each(|it| enter(db, it.order, it.time, &it.outcome).map(drop)))
+    }
+
+    /// In millionths.
+    pub fn counted_for(&self, request: Uuid) -> Result<u64> {
+        let mut query = self.0.prepare_cached("SELECT coalesce(sum(micros), 0) FROM payments WHERE id = ?")?;
+        query.query_row([request.to_string()], |row| row.get(0)).map(i64::cast_unsigned)
+    }
+
+    /// The highest number that an entry has ever had.
+    pub fn offers_made(&self) -> Result<u64> {
+        let mut query = self.0.prepare_cached("SELECT seq FROM sqlite_sequence WHERE name = 'payments'")?;
+        Ok(query.query_row([], |row| row.get(0)).optional()?.map_or(0, i64::cast_unsigned))
+    }
+
+    /// The number and time of the last entry that is open or cost money.
+    pub fn last_entry(&self) -> Result<Option<(i64, Timestamp)>> {
+        let mut query = self.0.prepare_cached("SELECT number, time FROM payments ORDER BY number DESC LIMIT 1")?;
+        query.query_row([], |row| Ok((row.get("number")?, parsed(row, "time")?))).optional()
+    }
+
+    /// Reads the whole ledger, and holds its totals to its entries: SQLite would not notice a changed figure.
+    pub fn check_ledger(&self) -> Result<()> {
+        for table in ["payments", "spending", "payment_stops"] {
+            damage::check_table(&self.0, table)?;
+        }
+        let mut balances = BTreeMap::<(String, String, String, String), i128>::new();
+        let sql = "SELECT *, sum(micros) AS cost FROM payments GROUP BY currency, day, domain, client";
+        let mut groups = self.0.prepare(sql)?;
+        let mut rows = groups.query([])?;
+        while let Some(row) = rows.next()? {
+            for Account { period, kind, holder } in Account::all(&item(row)?, parsed(row, "time")?) {
+                let balance = balances.entry((row.get("currency")?, period, kind.to_owned(), holder)).or_default();
+                *balance += i128::from(row.get::<_, i64>("cost")?);
+            }
+        }
+        let mut totals = self.0.prepare("SELECT currency, period, kind, holder, micros FROM spending")?;
+        for total in totals.query_map([], |row| row.try_into())? {
+            let (currency, period, kind, holder, micros): (_, _, _, _, i64) = total?;
+            *balances.entry((currency, period, kind, holder)).or_default() -= i128::from(micros);
+        }
+        match balances.values().all(|balance| *balance == 0) {
+            true => Ok(()),
+            false => Err(damage::found("the ledger's totals are not the sum of its purchases".to_owned())),
+        }
     }
 
     /// Replaces the reservation with what the offer cost.
@@ -112,16 +153,8 @@ impl Db {
     /// The reservations that have not been settled.
     pub fn open_entries(&self) -> Result<Vec<Entry>> {
         let entry = |row: &Row| {
-            let item = Item {
-                id: parsed(row, "id")?,
-                client: row.get("client")?,
-                host: row.get("host")?,
-                domain: row.get("domain")?,
-                url: row.get("url")?,
-                key: row.get("key")?,
-            };
             let quote = Quote { protocol: parsed(row, "protocol")?, price: row.get("quoted")?, detail: None };
-            let order = Order { item, quote, offered: money(row, "micros")? };
+            let order = Order { item: item(row)?, quote, offered: money(row, "micros")? };
             Ok(Entry { number: row.get("number")?, time: parsed(row, "time")?, order })
         };
         self.0.prepare("SELECT * FROM payments WHERE outcome = 'reserved'")?.query_map([], entry)?.collect()
@@ -191,6 +224,29 @@ impl Db {
     }
 }
 
+fn enter(db: &Connection, order: Order, time: Timestamp, outcome: &str) -> Result<Entry> {
+    let Order { item, quote, offered } = &order;
+    let sql = "INSERT INTO payments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+    let number = db.prepare_cached(sql)?.insert(params![
+        item.id.to_string(),
+        time.to_string(),
+        Per::Day.period(time),
+        item.client,
+        item.host,
+        item.domain,
+        item.url,
+        item.key,
+        quote.protocol.to_string(),
+        quote.price,
+        offered.currency.to_string(),
+        offered.micros.cast_signed(),
+        outcome,
+    ])?;
+    let entry = Entry { number, time, order };
+    count(db, &entry, entry.order.offered.micros.cast_signed())?;
+    Ok(entry)
+}
+
 fn books(db: &Connection, settings: &Settings, order: &Order, now: Timestamp) -> Result<Books> {
     let item = &order.item;
     let spent = settings.budgets.iter().map(|budget| spent(db, order, &budget.account(item, now)));
@@ -232,6 +288,17 @@ fn count(db: &Connection, Entry { order, time, .. }: &Entry, micros: i64) -> Res
     let (mut add, currency) = (db.prepare_cached(sql)?, order.offered.currency.to_string());
     Account::all(&order.item, *time).try_for_each(|Account { period, kind, holder }| {
         add.execute((&currency, period, kind, holder, micros)).map(drop)
+    })
+}
+
+fn item(row: &Row) -> Result<Item> {
+    Ok(Item {
+        id: parsed(row, "id")?,
+        client: row.get("client")?,
+        host: row.get("host")?,
+        domain: row.get("domain")?,
+        url: row.get("url")?,
+        key: row.get("key")?,
     })
 }
 

@@ -1,7 +1,6 @@
 //! The fields of a share of the ledger, and their values in `state.db`.
 
 use jiff::Timestamp;
-use rusqlite::OptionalExtension;
 
 use super::json;
 use crate::policy::payment::budget::{Account, Per};
@@ -69,11 +68,4 @@ pub fn all(db: &Db, now: Timestamp) -> rusqlite::Result<Vec<Figure>> {
         figures.push((bought(&day, &key), count.to_string()));
     }
     Ok(figures)
-}
-
-impl Db {
-    pub(super) fn offers_made(&self) -> rusqlite::Result<u64> {
-        let mut query = self.0.prepare_cached("SELECT seq FROM sqlite_sequence WHERE name = 'payments'")?;
-        Ok(query.query_row([], |row| row.get(0)).optional()?.map_or(0, i64::cast_unsigned))
-    }
 }
