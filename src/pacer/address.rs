@@ -24,10 +24,11 @@ impl Pacer {
         if let Some(address) = self.addresses.lock().get(name) {
             return Ok(address.clone());
         }
-        let (key, long_ago) = (name.to_owned(), self.clock.read().wall.saturating_sub(KEPT_FOR));
+        let (key, now) = (name.to_owned(), self.clock.stamp());
+        let long_ago = now.wall.saturating_sub(KEPT_FOR);
         let stored = self.store.call(move |db| {
             let Some(address) = db.paced_address(&key)? else { return Ok(None) };
-            Ok(db.pace(&address)?.is_some_and(|state| state.is_active_since(long_ago)).then_some(address))
+            Ok(db.pace(&address, now)?.is_some_and(|state| state.is_active_since(long_ago)).then_some(address))
         });
         let address = match stored.await? {
             Some(address) => address,

@@ -61,7 +61,7 @@ impl Lane {
     ) -> Result<Self, Refusal> {
         let stored = store.call({
             let key = key.clone();
-            move |db| db.pace(&key)
+            move |db| db.pace(&key, clock.stamp())
         });
         let (stored, now) = (stored.await?, clock.read());
         let state = stored.map_or(State::new(seed), |state| state.on_clock(now.wall, now.steady));
@@ -176,7 +176,7 @@ impl Lane {
                 let wall = lane.clock.read().wall + STORED_AHEAD;
                 pace.queue.after_turn(pace.state, soon).on_clock(soon.steady, wall)
             });
-            db.save_pace(&lane.key, &state)
+            db.save_pace(&lane.key, &state, lane.clock.stamp())
         });
         saved.await
     }

@@ -16,8 +16,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use jiff::Timestamp;
 use jiff::civil::Date;
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -43,6 +43,10 @@ const GRACE: Duration = Duration::from_secs(2);
 const ARCHIVE: &str = "archive";
 const RETENTION: &str = "retention";
 const LAST_PRUNED: &str = "pruned";
+const BELIEVED: &str = "pruned.believed";
+
+/// Retention follows the date by no more than this in a day, so that a clock which is years ahead erases nothing.
+const LONGEST_STRIDE: SignedDuration = SignedDuration::from_hours(100 * 24);
 
 pub struct Keeper {
     notary: Arc<Notary>,
@@ -143,12 +147,23 @@ impl Keeper {
         let today = day_of(now);
         let shipped = self.close_and_ship(move |day| day != today, now).await;
         // Noted first, or a long sweep would be begun again by every short run.
-        let is_first_today = self.store.call(move |db| {
-            let is_first = db.setting(LAST_PRUNED)? != Some(today.to_string());
-            db.set_setting(LAST_PRUNED, &today.to_string()).map(|()| is_first)
+        let believed = self.store.call(move |db| {
+            let last = db.setting(LAST_PRUNED)?;
+            if last == Some(today.to_string()) {
+                return Ok(None);
+            }
+            let before = db.setting(BELIEVED)?.or(last).and_then(|day| day.parse::<Date>().ok()).unwrap_or(today);
+            let believed = today.clamp(before, before.saturating_add(LONGEST_STRIDE));
+            db.set_setting(BELIEVED, &believed.to_string())?;
+            db.set_setting(LAST_PRUNED, &today.to_string()).map(|()| Some(believed))
         });
-        if is_first_today.await? {
-            self.prune(PruneOrder::default(), now).await?;
+        match believed.await? {
+            Some(believed) if believed < today => tracing::warn!(
+                "the date has leapt to {today}, so audit.retention removes nothing yet; if the clock is right, \
+                 `politegate log prune` applies it now"
+            ),
+            Some(_) => drop(self.prune(PruneOrder::default(), now).await?),
+            None => {}
         }
         shipped.map(drop)
     }

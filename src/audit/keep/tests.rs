@@ -254,6 +254,21 @@ async fn retention_is_no_tampering_but_a_file_more_is() {
 }
 
 #[tokio::test]
+async fn a_clock_that_leaps_years_ahead_erases_nothing() {
+    let log = Log::of_three_days();
+    for day in ["2027-01-03", "2037-01-03", "2037-01-04", "1970-01-01", "2027-01-04"] {
+        log.round(day).await;
+        assert_eq!((log.names("queries").len(), log.faults().as_str()), (3, ""), "{day}");
+    }
+    // A date that lasts is believed in the end.
+    for day in 1..=8 {
+        assert_eq!(log.names("queries").len(), 3, "{day}");
+        log.round(&format!("2030-01-0{day}")).await;
+    }
+    assert!(log.names("queries").is_empty());
+}
+
+#[tokio::test]
 async fn a_chain_goes_on_after_retention_has_taken_all_of_it() {
     let mut log = Log::new();
     log.write(Stream::Robots, "2027-01-01", json!({"n": 0}));

@@ -186,7 +186,11 @@ impl Account {
 async fn crawl(plans: &[Planned], settings: Settings, crawl_delay: Duration) {
     let rig = Rig { asked: Asked { crawl_delay, schedule: None }, ..Rig::at(START, settings) };
     // The seed is stored, so that a case draws the same intervals on every run.
-    rig.pacer.store.lock().save_pace("a.test", &crate::policy::pace::State::new(9309)).unwrap();
+    rig.pacer
+        .store
+        .lock()
+        .save_pace("a.test", &crate::policy::pace::State::new(9309), rig.pacer.clock.stamp())
+        .unwrap();
     let log = RefCell::new(Vec::new());
     join_all(plans.iter().zip(0..).map(|(plan, number)| {
         let (rig, log, ticket) = (&rig, &log, Ticket { kind: plan.kind, team: 0, number });
