@@ -62,6 +62,17 @@ pub fn file_limit() -> Option<u64> {
     None
 }
 
+/// Whether the process, or the whole system, has no file descriptor left.
+pub fn is_out_of_files(error: &io::Error) -> bool {
+    #[cfg(unix)]
+    return matches!(
+        rustix::io::Errno::from_io_error(error),
+        Some(rustix::io::Errno::MFILE | rustix::io::Errno::NFILE)
+    );
+    #[cfg(not(unix))]
+    false
+}
+
 /// Runs work on a text of `size` bytes: in place, if that is quicker than a change of thread.
 pub async fn unblock_if_large<T: Send + 'static>(size: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
     if size <= 4 << 10 { work() } else { unblock(work).await }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::{Buf, Bytes};
 use http_body::{Body, Frame, SizeHint};
 
 #[derive(Default)]
@@ -18,8 +19,12 @@ pub struct Activity {
     moved: AtomicBool,
     /// Responses that have been asked for and not yet handed over in full.
     unanswered: AtomicUsize,
+    /// Pieces of body that have been handed over and not yet written, as when HTTP/2's window is shut.
+    unwritten: AtomicUsize,
     /// Whether there has been a request since all that was written was flushed.
     unsettled: AtomicBool,
+    /// Whether the client speaks HTTP/1.0, in which a body may end with the connection and have no other mark.
+    pub is_http10: AtomicBool,
 }
 
 impl Activity {
@@ -38,7 +43,7 @@ impl Activity {
     }
 
     pub fn flushed(&self) {
-        if self.unanswered.load(Relaxed) == 0 {
+        if self.unanswered.load(Relaxed) == 0 && self.unwritten.load(Relaxed) == 0 {
             self.unsettled.store(false, Relaxed);
         }
     }
@@ -91,14 +96,44 @@ pub struct Watched<B> {
     ongoing: Ongoing,
 }
 
-impl<B: Body + Unpin> Body for Watched<B> {
-    type Data = B::Data;
+/// Counts as unwritten until the connection drops it.
+pub struct Piece(Bytes, Arc<Activity>);
+
+impl Piece {
+    fn new(data: Bytes, activity: &Arc<Activity>) -> Self {
+        activity.unwritten.fetch_add(1, Relaxed);
+        Self(data, activity.clone())
+    }
+}
+
+impl Buf for Piece {
+    fn remaining(&self) -> usize {
+        self.0.remaining()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.0.chunk()
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.0.advance(count);
+    }
+}
+
+impl Drop for Piece {
+    fn drop(&mut self) {
+        self.1.unwritten.fetch_sub(1, Relaxed);
+    }
+}
+
+impl<B: Body<Data = Bytes> + Unpin> Body for Watched<B> {
+    type Data = Piece;
     type Error = B::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Piece>, B::Error>>> {
         let poll = Pin::new(&mut self.body).poll_frame(cx);
         self.ongoing.set_busy(poll.is_pending());
-        poll
+        poll.map_ok(|frame| frame.map_data(|data| Piece::new(data, &self.ongoing.activity)))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -4,12 +4,13 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::{Request, Response};
+use http::{Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::Service;
@@ -66,6 +67,9 @@ impl Connection {
             };
         let parts = connection.into_parts();
         let mut wire = parts.io.into_inner();
+        if served.as_ref().err().is_none_or(hyper::Error::is_parse) {
+            wire.reset_on_close(false);
+        }
         let socket = parts.service.socket.lock().take();
         match served {
             Ok(()) => {
@@ -134,6 +138,7 @@ impl Service<Request<Incoming>> for Answerer {
     type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
+        self.activity.is_http10.store(request.version() == Version::HTTP_10, Relaxed);
         let (ongoing, socket) = (Ongoing::begin(&self.activity), self.socket.clone());
         let answered = move |mut response: Response<Relay>| {
             *socket.lock() = response.body_mut().take_socket();

@@ -21,6 +21,9 @@ const FIRST_ROOM: usize = 64 << 10;
 /// Bodies that wait for more room keep what they have, so they could wait for each other for ever.
 const LONGEST_GROWTH: Duration = Duration::from_secs(5);
 
+/// The connection takes a piece of any size at once, and the last piece makes the record `complete`.
+const LARGEST_PIECE: usize = 128 << 10;
+
 pub struct Held {
     front: Bytes,
     /// The trailers or the failure that came after the front.
@@ -128,7 +131,11 @@ impl Body for Held {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
         if !self.front.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.front)))));
+            let piece = match self.front.len() {
+                ..=LARGEST_PIECE => std::mem::take(&mut self.front),
+                _ => self.front.split_to(LARGEST_PIECE),
+            };
+            return Poll::Ready(Some(Ok(Frame::data(piece))));
         }
         if let Some(last) = self.last.take() {
             return Poll::Ready(Some(last));

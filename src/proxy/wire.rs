@@ -1,12 +1,16 @@
 //! A client's byte stream, as hyper is given it.
 
+use std::any::Any;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
 
 use super::activity::Activity;
 
@@ -19,15 +23,30 @@ pub struct Wire<T> {
     /// is all it ever writes unasked, so such writes can be dropped in favour of a refusal of ours.
     drop_unasked: bool,
     pub dropped_any: bool,
+    /// Whether the connection will be reset when it is closed.
+    resets: bool,
 }
 
 impl<T> Wire<T> {
     pub fn new(io: T, ahead: Bytes, activity: &Arc<Activity>) -> Self {
-        Self { io, ahead, activity: activity.clone(), drop_unasked: false, dropped_any: false }
+        Self { io, ahead, activity: activity.clone(), drop_unasked: false, dropped_any: false, resets: false }
     }
 
     pub fn for_http1(self) -> Self {
         Self { drop_unasked: true, ..self }
+    }
+}
+
+impl<T: Any> Wire<T> {
+    /// An HTTP/1.0 client would take a body that was cut for a whole one, unless its connection is reset. So that is
+    /// how the connection ends, even with the process, until this is turned off. TLS has a farewell of its own.
+    pub fn reset_on_close(&mut self, resets: bool) {
+        if std::mem::replace(&mut self.resets, resets) != resets
+            && let Some(stream) = (&self.io as &dyn Any).downcast_ref::<TcpStream>()
+        {
+            #[expect(deprecated, reason = "only a time above zero would block")]
+            stream.set_linger(resets.then_some(Duration::ZERO)).ok();
+        }
     }
 }
 
@@ -46,7 +65,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for Wire<T> {
     }
 }
 
-impl<T: AsyncWrite + Unpin> AsyncWrite for Wire<T> {
+impl<T: AsyncWrite + Unpin + Any> AsyncWrite for Wire<T> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
@@ -59,6 +78,9 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Wire<T> {
         if self.drop_unasked && self.activity.is_settled() {
             self.dropped_any = true;
             return Poll::Ready(Ok(bufs.iter().map(|buf| buf.len()).sum()));
+        }
+        if self.activity.is_http10.load(Relaxed) {
+            self.reset_on_close(true);
         }
         let written = ready!(Pin::new(&mut self.io).poll_write_vectored(cx, bufs));
         self.activity.moved();

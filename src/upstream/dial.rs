@@ -21,6 +21,7 @@ use super::loops::Loops;
 use super::route::Route;
 use super::{Errand, bad_response, parent};
 use crate::audit::events::Ends;
+use crate::disk;
 use crate::policy::address::Network;
 use crate::policy::parent::Parent;
 use crate::policy::{Policy, Reason, Refusal};
@@ -168,6 +169,7 @@ impl<'a> Call<'a> {
             let share = (self.deadline.duration_since(Instant::now()) / left).max(SHORTEST_TRY);
             match timeout_at(self.deadline.min(Instant::now() + share), dial(*address)).await {
                 Ok(Ok(connected)) => return Ok(connected),
+                Ok(Err(error)) if disk::is_out_of_files(&error) => return Err(out_of_files()),
                 Ok(Err(error)) => {
                     failure = Refusal::new(Reason::Connect, format!("no connection to {}: {error}", self.origin));
                 }
@@ -209,8 +211,17 @@ async fn dial(address: SocketAddr) -> io::Result<(Stream, Ends)> {
     Ok((Box::new(stream), ends))
 }
 
+/// The fault is ours and will pass, so it must not be held against the site.
+pub(super) fn out_of_files() -> Refusal {
+    let evidence = "the proxy has run out of open files; raise its limit on them, or let in fewer connections";
+    Refusal::new(Reason::Overloaded, evidence).setting("limits.connections").retry_after(Duration::from_secs(5))
+}
+
 /// Makes plain that it was not the site that failed.
 fn blame(parent: &Parent, refusal: Refusal) -> Refusal {
+    if refusal.reason == Reason::Overloaded {
+        return refusal;
+    }
     let evidence = format!("the parent proxy {} failed: {}", parent.origin, refusal.evidence);
     Refusal { evidence, setting: refusal.setting.or(Some(parent.setting)), ..refusal }
 }

@@ -132,6 +132,7 @@ impl Upstream {
         let response = match response {
             Some(Ok(response)) if response.status() != StatusCode::SWITCHING_PROTOCOLS => response,
             Some(Ok(response)) if upgrade && websocket::is_named(response.headers()) => response,
+            None if upload.is_starved() => return Err(upload::silent_for(errand.head_within).into()),
             failed => {
                 self.pool.discard(target.origin());
                 if failed.is_none() {
@@ -185,8 +186,11 @@ impl Upstream {
                 None => match Box::pin(self.open(errand, upgrade)).await {
                     Ok(link) => (link, false),
                     Err(refusal) => {
-                        if refusal.reason == Reason::Timeout {
-                            errand.report(&mut permit, Feedback::TIMED_OUT).await;
+                        match refusal.reason {
+                            Reason::Timeout => errand.report(&mut permit, Feedback::TIMED_OUT).await,
+                            // Idle connections are the files that can be spared.
+                            Reason::Overloaded => self.pool.clear(),
+                            _ => {}
                         }
                         return Err(refusal);
                     }

@@ -127,6 +127,10 @@ async fn look_up(network: &Network, origin: &Origin, deadline: Instant) -> Resul
     }
     match timeout_at(deadline, tokio::net::lookup_host((host.as_str(), origin.port))).await {
         Ok(Ok(found)) => Ok(alternate(found.map(|address| address.ip()).collect())),
+        // The resolver does not always say that this is why it failed.
+        Ok(Err(_)) if UdpSocket::bind(("127.0.0.1", 0)).is_err_and(|error| crate::disk::is_out_of_files(&error)) => {
+            Err(super::dial::out_of_files())
+        }
         Ok(Err(error)) => Err(Refusal::new(Reason::Dns, format!("{host} was not found: {error}"))),
         Err(_) => Err(Refusal::new(Reason::Dns, format!("looking up {host} took too long")).setting("limits.connect")),
     }

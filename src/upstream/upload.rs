@@ -24,6 +24,8 @@ struct State {
     front: Vec<u8>,
     rest: Option<Incoming>,
     moved: Option<Instant>,
+    /// Whether the scraper had nothing more when it was last asked.
+    starved: bool,
     /// With the length past which it takes no more.
     tap: Option<(Tap, usize)>,
 }
@@ -33,23 +35,27 @@ pub type Tap = Arc<Mutex<Vec<u8>>>;
 
 impl Upload {
     pub fn new(body: Incoming) -> Self {
-        Self(
-            (!body.is_end_stream())
-                .then(|| Arc::new(Mutex::new(State { front: Vec::new(), rest: Some(body), moved: None, tap: None }))),
-        )
+        Self((!body.is_end_stream()).then(|| {
+            Arc::new(Mutex::new(State { front: Vec::new(), rest: Some(body), moved: None, starved: false, tap: None }))
+        }))
     }
 
     pub fn whole(body: Bytes) -> Self {
-        Self(Some(Arc::new(Mutex::new(State { front: body.into(), rest: None, moved: None, tap: None }))))
+        Self(Some(Arc::new(Mutex::new(State {
+            front: body.into(),
+            rest: None,
+            moved: None,
+            starved: false,
+            tap: None,
+        }))))
     }
 
     /// Reads ahead until the body ends or there are more than `most` bytes, and returns a copy of those.
     pub async fn read_ahead(&self, most: usize, silence: Duration) -> Result<Vec<u8>, Refusal> {
         let Some(state) = &self.0 else { return Ok(Vec::new()) };
-        let broken = |cause| Refusal::new(Reason::BadRequest, format!("the request's body broke off: {cause}"));
         while state.lock().front.len() <= most {
             let next = timeout(silence, poll_fn(|cx| state.lock().poll_rest(cx))).await;
-            let Some(data) = next.map_err(|_| broken(format!("silent for {}", span(silence))))? else { break };
+            let Some(data) = next.map_err(|_| silent_for(silence))? else { break };
             state.lock().front.extend_from_slice(&data.map_err(|error| broken(causes(&error)))?);
         }
         Ok(state.lock().front.clone())
@@ -64,14 +70,28 @@ impl Upload {
     pub(super) fn last_moved(&self) -> Option<Instant> {
         self.0.as_ref()?.lock().moved
     }
+
+    /// Whether it is the scraper that is being waited for, and not the origin.
+    pub(super) fn is_starved(&self) -> bool {
+        self.0.as_ref().is_some_and(|state| state.lock().starved)
+    }
+}
+
+pub(super) fn silent_for(time: Duration) -> Refusal {
+    broken(format!("silent for {}", span(time)))
+}
+
+fn broken(cause: String) -> Refusal {
+    Refusal::new(Reason::BadRequest, format!("the request's body broke off: {cause}"))
 }
 
 impl State {
     /// Trailers end the body unsent, since they would be a way round the rules for headers.
     fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Bytes>>> {
         let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
-        let data = ready!(Pin::new(rest).poll_frame(cx))
-            .and_then(|frame| frame.map(|frame| frame.into_data().ok()).transpose());
+        let polled = Pin::new(rest).poll_frame(cx);
+        self.starved = polled.is_pending();
+        let data = ready!(polled).and_then(|frame| frame.map(|frame| frame.into_data().ok()).transpose());
         if data.is_none() {
             self.rest = None;
         }
