@@ -6,7 +6,7 @@ use std::fs;
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
-use crate::support::{FAST, Gate, Home, Reply, Site, eventually};
+use crate::support::{FAST, Gate, Home, Protocol, Reply, Site, eventually};
 
 fn assert_chained(home: &Home, stream: &str) {
     let mut prev = "0".repeat(64);
@@ -18,9 +18,16 @@ fn assert_chained(home: &Home, stream: &str) {
 
 #[tokio::test]
 async fn every_request_that_the_site_saw_has_a_send_record_after_kill_9_under_load() {
-    let (gate, site) = (Gate::start(FAST).await, Site::http());
+    for (protocol, http2) in [(Protocol::Http, false), (Protocol::Https, false), (Protocol::Http2, true)] {
+        kill_under_load(Site::start(protocol), http2).await;
+    }
+}
+
+async fn kill_under_load(site: Site, http2: bool) {
+    let gate = Gate::start(FAST).await;
     for client in 0..16 {
-        let (scraper, url) = (gate.scraper(), site.url(&format!("/{client}-")));
+        let (scraper, url) =
+            (if http2 { gate.scraper().http2() } else { gate.scraper() }, site.url(&format!("/{client}-")));
         tokio::spawn(async move {
             for count in 0..2000 {
                 scraper.begin("GET", &format!("{url}{count}"), "").await?;
@@ -40,6 +47,7 @@ async fn every_request_that_the_site_saw_has_a_send_record_after_kill_9_under_lo
     gate.get(&site.url("/after")).await;
     assert_chained(&gate.home, "queries");
     assert_chained(&gate.home, "policy");
+    gate.home.assert_log_verifies();
 }
 
 #[tokio::test]

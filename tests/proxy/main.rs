@@ -15,6 +15,7 @@ mod budgeted;
 mod explained;
 
 // The parts.
+mod bad_clients;
 mod bad_origins;
 mod bad_requests;
 mod brokered;
@@ -22,7 +23,9 @@ mod chained;
 mod challenges;
 mod clients;
 mod commands;
+mod damaged;
 mod evidence;
+mod exhausted;
 mod dashboard;
 mod guard;
 mod health;

@@ -6,11 +6,12 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::net::TcpStream;
 
+use crate::bad_origins::ways;
 use crate::budgeted::{budget, market};
-use crate::support::{FAST, Gate, Home, Reply, Site, eventually};
+use crate::support::{FAST, Gate, Got, Home, Reply, Site, eventually};
 
 /// Waits until the admin port's answer at `path` has `text` in it, and returns its status.
-async fn comes_to_say(gate: &Gate, path: &str, text: &str) -> u16 {
+pub async fn comes_to_say(gate: &Gate, path: &str, text: &str) -> u16 {
     for _ in 0..600 {
         let got = gate.admin_get(path).await;
         if got.text().contains(text) {
@@ -175,6 +176,44 @@ async fn a_proxy_that_drains_is_alive_but_not_ready_and_a_second_signal_ends_it(
     gate.signal(rustix::process::Signal::TERM);
     assert!(gate.exited().await.success() && !in_flight.await.unwrap());
     assert_eq!(gate.query_where(|record| record["url"] == site.url("/slow")).await["reason"], "abandoned");
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_stop_loses_no_response_that_is_in_flight() {
+    const PAST_WINDOW: usize = (2 << 20) + 1000;
+    let mut gate = Gate::start(FAST).await;
+    let (mut sites, mut asking) = (Vec::new(), Vec::new());
+    // One has no head yet. One is coming slowly. And one, past HTTP/2's window, is held whole for a client that is not reading.
+    let replies = [
+        (Reply::text("late").after(3000), 4),
+        (Reply::typed("video/mp4", "x").times(30).dripping(100), 30),
+        (Reply::html(&"x".repeat(PAST_WINDOW)), PAST_WINDOW),
+    ];
+    let (stopped, is_stopped) = tokio::sync::watch::channel(false);
+    for ((protocol, scraper), (reply, length)) in
+        ways(&gate).iter().flat_map(|way| replies.iter().map(move |it| (way, it)))
+    {
+        let site = Site::start(*protocol).with("/", reply.clone());
+        let (scraper, url, length, mut is_stopped) = (scraper.clone(), site.url("/"), *length, is_stopped.clone());
+        asking.push(tokio::spawn(async move {
+            let response = scraper.begin("GET", &url, "").await.unwrap();
+            is_stopped.wait_for(|it| *it).await.unwrap();
+            (Got::read(response).await, length)
+        }));
+        sites.push(site);
+    }
+    eventually("all are in flight", || sites.iter().all(|site| site.pages().len() == 1).then_some(())).await;
+
+    gate.signal(rustix::process::Signal::TERM);
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    stopped.send(true).unwrap();
+    for asked in asking {
+        let (got, length) = asked.await.unwrap();
+        assert_eq!((got.status, got.body.len(), got.whole), (200, length, true));
+        assert_eq!(gate.record(&got).await["complete"], true);
+    }
+    assert!(gate.exited().await.success());
 }
 
 #[cfg(unix)]

@@ -76,7 +76,15 @@ fn served(home: &Home) -> Seen {
     let fields = rule.unwrap().lines().filter_map(|line| line.trim().split_once(": "));
     let headers = fields.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
     let body = fs::read(home.path(DIRECTORY)).unwrap();
-    Seen { at: Instant::now(), connection: 0, method: String::new(), target: String::new(), headers, body }
+    Seen {
+        at: Instant::now(),
+        connection: 0,
+        host: String::new(),
+        method: String::new(),
+        target: String::new(),
+        headers,
+        body,
+    }
 }
 
 #[test]

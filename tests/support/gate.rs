@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -92,9 +93,11 @@ impl Home {
         fs::write(self.path(name), content).unwrap();
     }
 
-    /// The binary with this home's policy and state, and none of the caller's proxy settings.
+    /// The binary with this home's policy and state, and none of the caller's proxy settings. `POLITEGATE_BIN` names
+    /// another than the one just built.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_politegate"));
+        let binary = std::env::var_os("POLITEGATE_BIN").unwrap_or(env!("CARGO_BIN_EXE_politegate").into());
+        let mut command = Command::new(std::path::absolute(binary).unwrap());
         for (name, _) in std::env::vars_os() {
             let lower = name.to_string_lossy().to_lowercase();
             if lower.ends_with("_proxy") || lower.starts_with("politegate_") {
@@ -114,6 +117,12 @@ impl Home {
             String::from_utf8(output.stdout).unwrap(),
             String::from_utf8(output.stderr).unwrap(),
         )
+    }
+
+    #[track_caller]
+    pub fn assert_log_verifies(&self) {
+        let (status, found, said) = self.output(&["log", "verify"]);
+        assert_eq!(status, 0, "{found}{said}");
     }
 
     pub async fn serve(self, args: &[&str]) -> Gate {
@@ -185,6 +194,22 @@ impl Gate {
         Scraper::new(self.admin, String::new()).direct("GET", "localhost", path).await
     }
 
+    /// Zero for a series that is not there.
+    pub async fn metric(&self, name: &str) -> f64 {
+        let (text, name) = (self.admin_get("/metrics").await.text(), format!("politegate_{name} "));
+        text.lines().find_map(|line| line.strip_prefix(&name)).map_or(0.0, |value| value.parse().unwrap())
+    }
+
+    pub async fn metric_reaches(&self, name: &str, value: usize) {
+        for _ in 0..1200 {
+            if self.metric(name).await == value as f64 {
+                return;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        assert_eq!(self.metric(name).await, value as f64, "{name}");
+    }
+
     /// The one `query` record that a response names.
     pub async fn record(&self, got: &Got) -> Value {
         let id = got.header("politegate-id").expect("every response has an id");
@@ -223,6 +248,10 @@ impl Gate {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
         line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().unwrap() / 1024.0
+    }
+
+    pub fn open_files(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
     }
 
     #[cfg(unix)]

@@ -81,7 +81,7 @@ impl Scraper {
                 self.login.iter().fold(request, |request, login| request.header("proxy-authorization", login));
             over_http1(TcpStream::connect(self.proxy).await?, request.body(body).unwrap()).await
         } else if self.http2 {
-            self.http2_to(authority).await.send_request(request.uri(url).body(body).unwrap()).await
+            self.try_http2_to(authority).await?.send_request(request.uri(url).body(body).unwrap()).await
         } else {
             let request = request.uri(uri.path_and_query().unwrap().as_str()).header("host", authority);
             over_http1(
@@ -102,10 +102,15 @@ impl Scraper {
     }
 
     pub async fn http2_to(&self, authority: &str) -> http2::SendRequest<Full<Bytes>> {
-        let tls = self.clone().http2().tls(authority, authority.split(':').next().unwrap()).await.unwrap();
-        let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(tls)).await.unwrap();
+        self.try_http2_to(authority).await.unwrap()
+    }
+
+    pub async fn try_http2_to(&self, authority: &str) -> io::Result<http2::SendRequest<Full<Bytes>>> {
+        let tls = self.clone().http2().tls(authority, authority.split(':').next().unwrap()).await?;
+        let (sender, connection) =
+            http2::handshake(TokioExecutor::new(), TokioIo::new(tls)).await.map_err(io::Error::other)?;
         tokio::spawn(connection);
-        sender
+        Ok(sender)
     }
 
     /// A tunnel to `authority`. If it is refused, the error holds the response's head.

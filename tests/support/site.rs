@@ -2,14 +2,16 @@
 //! test does not blur the times that it notes.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::io;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use futures_util::{StreamExt, stream};
+use http_body::Frame;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::oneshot;
@@ -18,6 +20,9 @@ use super::pki;
 
 /// Unless a test says otherwise, these do not exist. Every other path is a page.
 const SITE_FILES: [&str; 4] = ["/robots.txt", "/.well-known/tdmrep.json", "/ai.txt", "/llms.txt"];
+
+/// A reset overtakes what is still on its way.
+const BEFORE_RESET: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {
@@ -51,6 +56,8 @@ struct Script {
 pub struct Seen {
     pub at: Instant,
     pub connection: usize,
+    /// Without the port.
+    pub host: String,
     pub method: String,
     pub target: String,
     /// With their names as they were spelled.
@@ -65,18 +72,22 @@ pub struct Reply {
     body: Bytes,
     times: u64,
     delay: Duration,
+    /// Before each piece of the body.
+    gap: Duration,
     /// The body is all that is sent. HTTP/1 only.
     raw: bool,
     ending: Ending,
 }
 
-/// What becomes of an HTTP/1 connection after a reply.
+/// What becomes of an HTTP/1 connection after a reply. Over HTTP/2, `Close` and `Reset` reset the stream instead of
+/// ending it: with the code for no error, and with an error's.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Ending {
     #[default]
     KeepAlive,
     /// Without TLS's close_notify.
     Close,
+    Reset,
     Hang,
     /// Sends back whatever comes, as after a 101.
     Echo,
@@ -184,23 +195,26 @@ impl Script {
         let listener = tokio::net::TcpListener::from_std(listener).unwrap();
         let offers: &[&str] = if protocol == Protocol::Http2 { &["h2", "http/1.1"] } else { &["http/1.1"] };
         let tls = tokio_rustls::TlsAcceptor::from(pki::server(offers));
-        while let Ok((stream, _)) = listener.accept().await {
-            stream.set_nodelay(true).unwrap();
+        while let Ok((mut stream, _)) = listener.accept().await {
+            stream.set_nodelay(true).ok();
             let (script, tls, number) = (self.clone(), tls.clone(), self.connections.fetch_add(1, SeqCst));
             let delay = self.handshake_delays.lock().unwrap().pop().unwrap_or_default();
             tokio::spawn(async move {
                 tokio::time::sleep(delay).await;
                 let served = async {
                     if protocol == Protocol::Http {
-                        return script.serve_http1(stream, number).await;
+                        return script.serve_http1(&mut stream, number).await;
                     }
-                    let stream = tls.accept(stream).await?;
+                    let stream = tls.accept(&mut stream).await?;
                     match stream.get_ref().1.alpn_protocol() {
                         Some(b"h2") => script.clone().serve_http2(stream, number).await,
                         _ => script.serve_http1(stream, number).await,
                     }
                 };
-                served.await.ok();
+                if served.await.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionAborted) {
+                    stream.set_zero_linger().unwrap();
+                }
+                drop(stream);
                 script.closed.fetch_add(1, SeqCst);
             });
         }
@@ -232,6 +246,10 @@ impl Script {
             let reply = self.reply_to(seen).await;
             io.write_all(reply.head().as_bytes()).await?;
             for _ in 0..if head_only && !reply.raw { 0 } else { reply.times } {
+                if !reply.gap.is_zero() {
+                    io.flush().await?;
+                    tokio::time::sleep(reply.gap).await;
+                }
                 io.write_all(&reply.body).await?;
                 self.body_bytes_sent.fetch_add(reply.body.len() as u64, SeqCst);
             }
@@ -239,6 +257,10 @@ impl Script {
             match reply.ending {
                 Ending::KeepAlive => {}
                 Ending::Close => return Ok(()),
+                Ending::Reset => {
+                    tokio::time::sleep(BEFORE_RESET).await;
+                    return Err(io::ErrorKind::ConnectionAborted.into());
+                }
                 Ending::Hang => return io.read_u8().await.map(drop),
                 Ending::Echo => {
                     let (mut from, mut to) = tokio::io::split(io);
@@ -261,11 +283,12 @@ impl Script {
                 };
                 let (method, target) = (head.method.to_string(), head.uri.path_and_query().unwrap().to_string());
                 let (headers, body) =
-                    (head.headers.iter().map(text).collect(), body.collect().await.unwrap().to_bytes().into());
-                let reply = script.reply_to(Seen { at, connection, method, target, headers, body }).await;
+                    (head.headers.iter().map(text).collect(), body.collect().await?.to_bytes().into());
+                let host = head.uri.host().unwrap().to_owned();
+                let reply = script.reply_to(Seen { at, connection, host, method, target, headers, body }).await;
                 let response =
                     reply.headers.iter().fold(http::Response::builder(), |it, (name, value)| it.header(name, value));
-                Ok::<_, Infallible>(response.status(reply.status).body(Full::new(reply.body)).unwrap())
+                hyper::Result::Ok(response.status(reply.status).body(reply.into_http2_body()).unwrap())
             }
         });
         let builder = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
@@ -276,10 +299,13 @@ impl Script {
 async fn read_request(io: &mut BufReader<impl AsyncRead + Unpin>, connection: usize) -> io::Result<Seen> {
     let line = read_line(io).await?;
     let [method, target, _] = line.split(' ').map(str::to_owned).collect::<Vec<_>>().try_into().unwrap();
-    let mut seen = Seen { at: Instant::now(), connection, method, target, headers: Vec::new(), body: Vec::new() };
+    let (host, headers, body) = Default::default();
+    let mut seen = Seen { at: Instant::now(), connection, host, method, target, headers, body };
     while let Some((name, value)) = read_line(io).await?.split_once(": ") {
         seen.headers.push((name.to_owned(), value.to_owned()));
     }
+    let authority = seen.header("host").and_then(|host| host.parse::<http::uri::Authority>().ok());
+    seen.host = authority.map(|authority| authority.host().to_owned()).unwrap_or_default();
     if let Some(length) = seen.header("content-length") {
         io.take(length.parse().unwrap()).read_to_end(&mut seen.body).await?;
     } else if seen.header("transfer-encoding").is_some() {
@@ -352,8 +378,30 @@ impl Reply {
         Self { delay: Duration::from_millis(millis), ..self }
     }
 
+    /// Waits this long before each of those times.
+    pub fn dripping(self, millis: u64) -> Self {
+        Self { gap: Duration::from_millis(millis), ..self }
+    }
+
     pub fn then(self, ending: Ending) -> Self {
         Self { ending, ..self }
+    }
+
+    fn into_http2_body(self) -> UnsyncBoxBody<Bytes, h2::Error> {
+        let reason = match self.ending {
+            Ending::KeepAlive | Ending::Echo => {
+                return Full::new(self.body).map_err(|never| match never {}).boxed_unsync();
+            }
+            Ending::Close => Some(h2::Reason::NO_ERROR),
+            Ending::Reset => Some(h2::Reason::INTERNAL_ERROR),
+            Ending::Hang => None,
+        };
+        let end = async move {
+            tokio::time::sleep(BEFORE_RESET).await;
+            let Some(reason) = reason else { return std::future::pending().await };
+            Err(reason.into())
+        };
+        StreamBody::new(stream::iter([Ok(Frame::data(self.body))]).chain(stream::once(end))).boxed_unsync()
     }
 
     fn head(&self) -> String {
