@@ -10,6 +10,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use futures_util::task::AtomicWaker;
 use http_body::{Body, Frame, SizeHint};
 
 #[derive(Default)]
@@ -17,10 +18,8 @@ pub struct Activity {
     /// Exchanges that are waiting for the proxy or an origin.
     busy: AtomicUsize,
     moved: AtomicBool,
-    /// Responses that have been asked for and not yet handed over in full.
+    /// Responses that have been asked for and not yet written in full.
     unanswered: AtomicUsize,
-    /// Pieces of body that have been handed over and not yet written, as when HTTP/2's window is shut.
-    unwritten: AtomicUsize,
     /// Whether there has been a request since all that was written was flushed.
     unsettled: AtomicBool,
     /// Whether the client speaks HTTP/1.0, in which a body may end with the connection and have no other mark.
@@ -43,7 +42,7 @@ impl Activity {
     }
 
     pub fn flushed(&self) {
-        if self.unanswered.load(Relaxed) == 0 && self.unwritten.load(Relaxed) == 0 {
+        if self.unanswered.load(Relaxed) == 0 {
             self.unsettled.store(false, Relaxed);
         }
     }
@@ -56,8 +55,15 @@ impl Activity {
 
 /// One exchange, from its request until its response is dropped. It starts out busy.
 pub struct Ongoing {
-    activity: Arc<Activity>,
+    answer: Arc<Answer>,
     busy: bool,
+}
+
+/// Lasts until the last piece of a response is written, which is later than its body's end if HTTP/2's window is shut.
+struct Answer {
+    activity: Arc<Activity>,
+    unwritten: AtomicUsize,
+    written: AtomicWaker,
 }
 
 impl Ongoing {
@@ -65,7 +71,8 @@ impl Ongoing {
         activity.busy.fetch_add(1, Relaxed);
         activity.unanswered.fetch_add(1, Relaxed);
         activity.unsettled.store(true, Relaxed);
-        Self { activity: activity.clone(), busy: true }
+        let answer = Answer { activity: activity.clone(), unwritten: 0.into(), written: AtomicWaker::new() };
+        Self { answer: answer.into(), busy: true }
     }
 
     pub fn watch<B>(mut self, body: B) -> Watched<B> {
@@ -74,37 +81,30 @@ impl Ongoing {
     }
 
     fn set_busy(&mut self, busy: bool) {
+        let activity = &self.answer.activity;
         match (std::mem::replace(&mut self.busy, busy), busy) {
-            (false, true) => drop(self.activity.busy.fetch_add(1, Relaxed)),
-            (true, false) => drop(self.activity.busy.fetch_sub(1, Relaxed)),
+            (false, true) => drop(activity.busy.fetch_add(1, Relaxed)),
+            (true, false) => drop(activity.busy.fetch_sub(1, Relaxed)),
             _ => {}
         }
-        self.activity.moved();
+        activity.moved();
     }
 }
 
 impl Drop for Ongoing {
     fn drop(&mut self) {
         self.set_busy(false);
+    }
+}
+
+impl Drop for Answer {
+    fn drop(&mut self) {
         self.activity.unanswered.fetch_sub(1, Relaxed);
     }
 }
 
-/// A response body that is busy while it has nothing to give.
-pub struct Watched<B> {
-    body: B,
-    ongoing: Ongoing,
-}
-
 /// Counts as unwritten until the connection drops it.
-pub struct Piece(Bytes, Arc<Activity>);
-
-impl Piece {
-    fn new(data: Bytes, activity: &Arc<Activity>) -> Self {
-        activity.unwritten.fetch_add(1, Relaxed);
-        Self(data, activity.clone())
-    }
-}
+pub struct Piece(Bytes, Arc<Answer>);
 
 impl Buf for Piece {
     fn remaining(&self) -> usize {
@@ -123,7 +123,14 @@ impl Buf for Piece {
 impl Drop for Piece {
     fn drop(&mut self) {
         self.1.unwritten.fetch_sub(1, Relaxed);
+        self.1.written.wake();
     }
+}
+
+/// A response body that is busy while it has nothing to give. One that fails has to fail again when it is asked again.
+pub struct Watched<B> {
+    body: B,
+    ongoing: Ongoing,
 }
 
 impl<B: Body<Data = Bytes> + Unpin> Body for Watched<B> {
@@ -133,7 +140,19 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Watched<B> {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Piece>, B::Error>>> {
         let poll = Pin::new(&mut self.body).poll_frame(cx);
         self.ongoing.set_busy(poll.is_pending());
-        poll.map_ok(|frame| frame.map_data(|data| Piece::new(data, &self.ongoing.activity)))
+        let answer = &self.ongoing.answer;
+        // A failure would overtake what came before it.
+        if let Poll::Ready(Some(Err(_))) = poll {
+            answer.written.register(cx.waker());
+            if answer.unwritten.load(Relaxed) > 0 {
+                return Poll::Pending;
+            }
+        }
+        let piece = |data| {
+            answer.unwritten.fetch_add(1, Relaxed);
+            Piece(data, answer.clone())
+        };
+        poll.map_ok(|frame| frame.map_data(piece))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -147,9 +166,21 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Watched<B> {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::{FutureExt, stream};
+    use http_body_util::{BodyExt, StreamBody};
     use tokio::time::{Instant, timeout};
 
     use super::*;
+
+    #[test]
+    fn a_failure_waits_for_what_came_before_it_to_be_written() {
+        let frames = stream::iter([Ok(Frame::data(Bytes::from("hi"))), Err(()), Err(())]);
+        let mut body = Ongoing::begin(&Arc::default()).watch(StreamBody::new(frames));
+        let piece = body.frame().now_or_never();
+        assert!(body.frame().now_or_never().is_none());
+        drop(piece);
+        assert!(matches!(body.frame().now_or_never(), Some(Some(Err(())))));
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_connection_stalls_only_while_the_client_is_the_one_to_move() {
