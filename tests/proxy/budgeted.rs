@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use serde_json::Value;
 
 use crate::support::seller::{SIGNING, Seller};
-use crate::support::{Ending, FAST, Gate, Home, Protocol, Reply, client, eventually, paced};
+use crate::support::{Ending, FAST, Gate, Got, Home, Protocol, Reply, client, eventually, paced};
 
 /// A proxy with these keys in `payments`, and a seller that knows its key.
 pub async fn market(sites: &str, payments: &str) -> (Gate, Seller) {
@@ -34,7 +34,8 @@ async fn two_hundred_racing_requests_spend_exactly_the_budget() {
     for (protocol, offer) in [(Protocol::Https, "exact"), (Protocol::Http2, "exact"), (Protocol::Https, "upfront")] {
         let payments =
             format!("payments: {{max_price: USD 0.01, offer: {offer}, budgets: [{{amount: USD 0.37, per: total}}]}}");
-        let home = Home::new(&format!("{FAST}{SIGNING}{payments}"));
+        // The seller has one thread, and its handshakes wait while it checks signatures.
+        let home = Home::new(&format!("{FAST}{SIGNING}{payments}\nlimits: {{connect: 2m}}"));
         let seller = Seller::over(protocol, &home);
         seller.deliver(|reply| reply.after(50));
         let gate = home.serve(&[]).await;
@@ -42,7 +43,8 @@ async fn two_hundred_racing_requests_spend_exactly_the_budget() {
         let urls: Vec<_> = (0..200).map(|page| seller.url(&format!("/{page}"))).collect();
         let got = join_all(urls.iter().map(|url| gate.get(url))).await;
         let count = |outcome| got.iter().filter(|got| got.outcome() == outcome).count();
-        assert_eq!((count((200, "")), count((402, "over-budget"))), (37, 163), "{protocol:?} {offer}");
+        let other = got.iter().find(|got| got.status != 200 && got.outcome().1 != "over-budget").map(Got::text);
+        assert_eq!((count((200, "")), count((402, "over-budget"))), (37, 163), "{protocol:?} {offer} {other:?}");
         assert_eq!(seller.offers().iter().filter(|offer| *offer != "-").count(), 37);
         assert_eq!((seller.billed(), spent(&gate.home)), (37, "USD 0.37".into()));
     }

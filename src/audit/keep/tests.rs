@@ -261,9 +261,9 @@ async fn a_clock_that_leaps_years_ahead_erases_nothing() {
         assert_eq!((log.names("queries").len(), log.faults().as_str()), (3, ""), "{day}");
     }
     // A date that lasts is believed in the end.
-    for day in 1..=8 {
+    for day in 1..=10 {
         assert_eq!(log.names("queries").len(), 3, "{day}");
-        log.round(&format!("2030-01-0{day}")).await;
+        log.round(&format!("2030-01-{day:02}")).await;
     }
     assert!(log.names("queries").is_empty());
 }
