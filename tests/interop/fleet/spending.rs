@@ -11,7 +11,8 @@ use crate::support::{FAST, Gate, Home, eventually};
 /// With the signing key of `like`.
 fn home(redis: &Redis, cents: u32, like: Option<&Home>) -> Home {
     let payments = format!("payments: {{max_price: USD 0.01, budgets: [{{amount: USD 0.{cents:02}, per: total}}]}}");
-    let home = Home::in_fleet(&format!("{FAST}{SIGNING}{payments}"), &redis.url());
+    // The seller has one thread, and its handshakes wait while it checks signatures.
+    let home = Home::in_fleet(&format!("{FAST}{SIGNING}{payments}\nlimits: {{connect: 2m}}"), &redis.url());
     like.inspect(|like| copy(like, &home, "state/certs/signing.key"));
     home
 }
