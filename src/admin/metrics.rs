@@ -1,10 +1,13 @@
 //! `/metrics`. Every label's values come from a fixed list or from the policy: a label set is never dropped, so one
 //! for each host would grow without end, here and in Prometheus.
 
+use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use jiff::Timestamp;
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
+use prometheus_client::encoding::{EncodeLabelSet, EncodeLabelValue, LabelValueEncoder};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -16,9 +19,10 @@ use serde::Serialize;
 use super::Admin;
 use super::reply::{Denial, Reply};
 use crate::audit::Witness;
-use crate::audit::events::{Initiator, Record};
+use crate::audit::events::{Decision, Initiator, Record};
 use crate::disk::unblock;
 use crate::ledger::Standing;
+use crate::policy::Reason;
 use crate::policy::pace::Status;
 use crate::policy::payment::budget::OwnedBudget;
 use crate::proxy::Capacity;
@@ -32,12 +36,44 @@ type Gauges<const N: usize> = Family<Labels<N>, Gauge<f64, AtomicU64>>;
 /// What is added up as queries end.
 pub struct Metrics {
     registry: Registry,
-    queries: Family<Labels<3>, Counter>,
+    queries: Family<Ending, Counter>,
     findings: Family<Labels<3>, Counter>,
-    responses: Family<Labels<1>, Counter>,
+    responses: Family<[(&'static str, StatusClass); 1], Counter>,
     bytes: Counter,
     waits: Histogram,
     exchanges: Histogram,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Ending {
+    initiator: Code<Initiator>,
+    decision: Code<Decision>,
+    reason: Code<Option<Reason>>,
+}
+
+/// Spelled out at each scrape, which is far rarer than a query.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Code<T>(T);
+
+impl<T: Serialize> EncodeLabelValue for Code<T> {
+    fn encode(&self, encoder: &mut LabelValueEncoder) -> fmt::Result {
+        EncodeLabelValue::encode(&code(&self.0), encoder)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum StatusClass {
+    TooManyRequests,
+    Hundreds(u16),
+}
+
+impl EncodeLabelValue for StatusClass {
+    fn encode(&self, encoder: &mut LabelValueEncoder) -> fmt::Result {
+        match self {
+            Self::TooManyRequests => fmt::Write::write_str(encoder, "429"),
+            Self::Hundreds(digit) => fmt::Write::write_fmt(encoder, format_args!("{digit}xx")),
+        }
+    }
 }
 
 impl Metrics {
@@ -69,18 +105,18 @@ impl Metrics {
 }
 
 impl Witness for Metrics {
-    fn saw(&self, record: &Record) {
-        let Record { initiator, decision, reason, .. } = record;
-        let labels = [("initiator", code(initiator)), ("decision", code(decision)), ("reason", code(reason))];
-        self.queries.get_or_create(&labels).inc();
+    fn saw(&self, record: &Arc<Record>) {
+        let Record { initiator, decision, reason, .. } = **record;
+        let ending = Ending { initiator: Code(initiator), decision: Code(decision), reason: Code(reason) };
+        self.queries.get_or_create(&ending).inc();
         for found in record.findings.iter() {
             let labels =
                 [("reason", code(&found.reason)), ("signal", code(&found.signal)), ("action", code(&found.action))];
             self.findings.get_or_create(&labels).inc();
         }
         self.bytes.inc_by(record.bytes);
-        if let Some(status) = record.origin_status.filter(|_| *initiator == Initiator::Client) {
-            let class = if status == 429 { status.to_string() } else { format!("{}xx", status / 100) };
+        if let Some(status) = record.origin_status.filter(|_| initiator == Initiator::Client) {
+            let class = if status == 429 { StatusClass::TooManyRequests } else { StatusClass::Hundreds(status / 100) };
             self.responses.get_or_create(&[("status", class)]).inc();
             self.waits.observe(record.wait_ms as f64 / 1000.0);
             self.exchanges.observe(record.duration_ms.saturating_sub(record.wait_ms) as f64 / 1000.0);

@@ -24,7 +24,7 @@ struct Overview {
     hosts: Hosts,
     /// Absent while the store is away.
     budgets: Option<Vec<Spending>>,
-    queries: Vec<Arc<Row>>,
+    queries: Vec<Row>,
 }
 
 impl Admin {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
-use hashlink::LruCache;
+use hashlink::{LinkedHashMap, LruCache};
 use indicatif::ProgressBar;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
@@ -24,8 +24,9 @@ const MOST_HOSTS: usize = 1000;
 pub struct Recent {
     started: Timestamp,
     /// The newest first.
-    queries: Mutex<VecDeque<Arc<Row>>>,
-    hosts: Mutex<LruCache<String, Counts>>,
+    queries: Mutex<VecDeque<(Arc<Record>, Timestamp)>>,
+    /// By the host as the record spells it.
+    hosts: Mutex<LruCache<String, (Host, Counts)>>,
     timeline: Mutex<Timeline>,
     catch_up: Once,
     caught_up: AtomicBool,
@@ -55,6 +56,13 @@ struct Past<'a> {
     findings: Findings,
 }
 
+impl Counts {
+    fn add(&mut self, more: Self) {
+        self.requests += more.requests;
+        self.stopped += more.stopped;
+    }
+}
+
 impl Recent {
     pub fn new() -> Self {
         Self {
@@ -67,13 +75,17 @@ impl Recent {
         }
     }
 
-    pub fn queries(&self) -> Vec<Arc<Row>> {
-        self.queries.lock().iter().cloned().collect()
+    pub fn queries(&self) -> Vec<Row> {
+        self.queries.lock().iter().map(|(record, time)| Row::new(record, *time)).collect()
     }
 
     /// Without their `www.`.
     pub fn hosts(&self) -> Vec<(String, Counts)> {
-        self.hosts.lock().iter().map(|(host, counts)| (host.clone(), *counts)).collect()
+        let mut all = LinkedHashMap::<String, Counts>::new();
+        for (_, (host, counts)) in self.hosts.lock().iter() {
+            all.entry(host.without_www().to_owned()).or_insert_with(Counts::default).add(*counts);
+        }
+        all.into_iter().collect()
     }
 
     /// The day before this process started is read from `log`, but not until somebody looks.
@@ -105,25 +117,21 @@ impl Recent {
 }
 
 impl Witness for Recent {
-    fn saw(&self, record: &Record) {
-        let now = Timestamp::now();
-        let row = Row::new(record, now).into();
-        let mut queries = self.queries.lock();
+    fn saw(&self, record: &Arc<Record>) {
+        let (now, mut queries) = (Timestamp::now(), self.queries.lock());
         queries.truncate(MOST_QUERIES - 1);
-        queries.push_front(row);
+        queries.push_front((record.clone(), now));
         drop(queries);
         if record.initiator == Initiator::Proxy {
             return;
         }
         self.timeline.lock().count(now, Outcome::of(record.decision, record.reason, &record.findings));
-        if let Ok(host) = host_of(&record.url).parse::<Host>() {
-            let mut hosts = self.hosts.lock();
-            let (host, mut counts) = hosts
-                .remove_entry(host.without_www())
-                .unwrap_or_else(|| (host.without_www().to_owned(), Counts::default()));
-            counts.requests += 1;
-            counts.stopped += u64::from(record.decision != Decision::Allow);
-            hosts.insert(host, counts);
+        let one = Counts { requests: 1, stopped: u64::from(record.decision != Decision::Allow) };
+        let (written, mut hosts) = (host_of(&record.url), self.hosts.lock());
+        if let Some((_, counts)) = hosts.get_mut(written) {
+            counts.add(one);
+        } else if let Ok(host) = written.parse() {
+            hosts.insert(written.to_owned(), (host, one));
         }
     }
 }

@@ -49,7 +49,7 @@ pub struct Audit {
 
 /// Is shown every query once it is logged. Unlike a watcher it misses none, so it has to be quick.
 pub trait Witness: Send + Sync {
-    fn saw(&self, record: &Record);
+    fn saw(&self, record: &Arc<Record>);
 }
 
 /// What is happening now, for a person who is watching.
@@ -112,7 +112,7 @@ impl Audit {
         written
     }
 
-    fn finish(&self, record: &Record) {
+    fn finish(&self, record: &Arc<Record>) {
         let (id, url) = (record.id, record.url.as_str());
         for found in record.findings.iter() {
             let (action_taken, evidence) = (found.action, found.evidence.as_str());
@@ -129,10 +129,10 @@ impl Audit {
                 _ => {}
             }
         }
-        self.note(record);
+        self.note(&**record);
         self.tally.lock().count(record);
         self.witnesses.read().iter().for_each(|witness| witness.saw(record));
-        self.publish(|| Live::Finished(record.clone().into()));
+        self.publish(|| Live::Finished(record.clone()));
     }
 
     fn publish(&self, event: impl FnOnce() -> Live) {

@@ -16,7 +16,8 @@ use crate::policy::{Policy, Reason, Refusal};
 /// Writes its [`Record`] when dropped.
 pub struct Query {
     audit: Arc<Audit>,
-    record: Record,
+    /// Shared only once it is written, with those who watch.
+    record: Arc<Record>,
     started: Instant,
     sends: u32,
     /// Whether it is too late to start the request again.
@@ -27,23 +28,23 @@ pub struct Query {
 /// The record of an observed request that is over, and lacks only its verdict. It too is written when dropped.
 pub struct Ended {
     audit: Arc<Audit>,
-    record: Box<Record>,
+    record: Arc<Record>,
     concluded: bool,
 }
 
 impl Query {
     pub fn begin(audit: &Arc<Audit>, policy: &Policy, method: &str, url: String) -> Self {
-        let record = Record::new(audit.instance.clone(), policy, method, url);
+        let record = Record::new(audit.instance.clone(), policy, method, url).into();
         Self { audit: audit.clone(), record, started: Instant::now(), sends: 0, committed: Arc::default(), heir: None }
     }
 
     /// Starts the record afresh for `client` under `policy`. What was said and sent so far is kept.
     pub fn judge_by(&mut self, client: Option<Arc<str>>, policy: &Policy) {
-        let old = &mut self.record;
+        let old = &mut **self;
         let blank = Record::new(old.instance.clone(), policy, &old.method, std::mem::take(&mut old.url));
         let Record { id, initiator, client_ip, source_ip, origin_ip, origin_status, wait_ms, .. } = *old;
         let (client_user_agent, via, quote) = (old.client_user_agent.take(), old.via.take(), old.quote.take());
-        self.record = Record {
+        *old = Record {
             id,
             initiator,
             client,
@@ -77,7 +78,7 @@ impl Query {
 
     /// Logs that the request is about to leave. If this fails, it must not.
     pub fn send(&mut self, ends: &Ends) -> Result<(), Refusal> {
-        let Record { id, client, method, url, public_ips, .. } = &self.record;
+        let Record { id, client, method, url, public_ips, .. } = &*self.record;
         self.audit.write(&Send {
             id: *id,
             attempt: self.sends + 1,
@@ -88,13 +89,12 @@ impl Query {
             public_ips,
             via: ends.via.as_deref(),
         })?;
-        self.record.source_ip = Some(ends.source_ip);
-        self.record.origin_ip = ends.origin_ip;
-        self.record.via.clone_from(&ends.via);
         self.committed.store(true, Relaxed);
         self.sends += 1;
+        let record = Arc::make_mut(&mut self.record);
+        (record.source_ip, record.origin_ip, record.via) = (Some(ends.source_ip), ends.origin_ip, ends.via.clone());
         if self.sends == 1 {
-            self.record.wait_ms = millis(self.elapsed());
+            record.wait_ms = millis(self.started.elapsed());
         }
         Ok(())
     }
@@ -118,7 +118,7 @@ impl Query {
 
 impl Drop for Query {
     fn drop(&mut self) {
-        let record = &mut self.record;
+        let record = Arc::make_mut(&mut self.record);
         if !record.complete && record.evidence.is_none() {
             let answered = record.status.is_some();
             let when = if answered { "before the end of the response" } else { "before there was a response" };
@@ -131,9 +131,9 @@ impl Drop for Query {
         }
         match self.heir.take() {
             Some(heir) => {
-                drop(heir.send(Ended { audit: self.audit.clone(), record: record.clone().into(), concluded: false }))
+                drop(heir.send(Ended { audit: self.audit.clone(), record: self.record.clone(), concluded: false }))
             }
-            None => self.audit.finish(record),
+            None => self.audit.finish(&self.record),
         }
     }
 }
@@ -141,7 +141,7 @@ impl Drop for Query {
 impl Ended {
     /// Writes the record, with the verdict that is in `notes`.
     pub fn conclude(mut self, notes: Record) {
-        let record = &mut self.record;
+        let record = Arc::make_mut(&mut self.record);
         (record.robots, record.inspected, record.personal_data) = (notes.robots, notes.inspected, notes.personal_data);
         record.findings.append(notes.findings);
         self.concluded = true;
@@ -152,7 +152,7 @@ impl Drop for Ended {
     fn drop(&mut self) {
         if !self.concluded {
             let remark = Refusal::new(Reason::Overloaded, "the proxy stopped before this request had been judged");
-            self.record.findings.advise(&remark);
+            Arc::make_mut(&mut self.record).findings.advise(&remark);
         }
         self.audit.finish(&self.record);
     }
@@ -172,6 +172,6 @@ impl Deref for Query {
 
 impl DerefMut for Query {
     fn deref_mut(&mut self) -> &mut Record {
-        &mut self.record
+        Arc::make_mut(&mut self.record)
     }
 }

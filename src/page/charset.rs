@@ -46,7 +46,7 @@ fn declared(bytes: &[u8]) -> Option<&'static Encoding> {
 
 fn in_meta(start: &str) -> Option<&'static Encoding> {
     static META: LazyLock<Selector> = LazyLock::new(|| selector("meta"));
-    let found = Cell::new(None);
+    let (reach, found) = (Some(Reach::of(start).facts).filter(|reach| *reach > 0)?, Cell::new(None));
     let settings = on_element(Settings::new(), &META, |meta| {
         let pragma = || {
             attribute(meta, "http-equiv").filter(|name| name.eq_ignore_ascii_case("content-type"))?;
@@ -54,7 +54,6 @@ fn in_meta(start: &str) -> Option<&'static Encoding> {
         };
         found.set(found.get().or_else(|| named(&attribute(meta, "charset")?)).or_else(pragma));
     });
-    let reach = Reach::of(start).facts;
     tokenizer::run_until(start, settings, |done| done >= reach || found.get().is_some()).ok().and(found.get())
 }
 

@@ -41,20 +41,24 @@ impl Kind {
         })
     }
 
-    /// What a body is, from its first [`Kind::SNIFFED`] decoded bytes, or from all of a shorter one.
-    pub fn sniff(start: &[u8]) -> Self {
+    /// Whether [`Kind::sniff`] would find [`Kind::Media`], which is far quicker to tell.
+    pub fn is_media(start: &[u8]) -> bool {
         let start = start.get(..Self::SNIFFED).unwrap_or(start);
         let has = |at: usize, mark: &[u8]| start.get(at..).is_some_and(|rest| rest.starts_with(mark));
-        let is_media = has(0, b"\xff\xd8\xff")
+        has(0, b"\xff\xd8\xff")
             || has(0, b"\x89PNG\r\n\x1a\n")
             || has(0, b"%PDF-")
             || (has(0, b"RIFF") && has(8, b"WEBP"))
             || (has(4, b"ftyp") && (8..40).step_by(4).any(|at| has(at, b"avif") || has(at, b"avis")))
-            || (has(0, b"PK\x03\x04") && memchr::memmem::find(start, b"application/epub+zip").is_some());
-        if is_media {
+            || (has(0, b"PK\x03\x04") && memchr::memmem::find(start, b"application/epub+zip").is_some())
+    }
+
+    /// What a body is, from its first [`Kind::SNIFFED`] decoded bytes, or from all of a shorter one.
+    pub fn sniff(start: &[u8]) -> Self {
+        if Self::is_media(start) {
             return Self::Media;
         }
-        let start = text(start, None);
+        let start = text(start.get(..Self::SNIFFED).unwrap_or(start), None);
         // White space may fill all that was looked at, and only reading on shows that no page follows.
         let is_blank = start.len() >= Self::SNIFFED && start.trim_start().is_empty();
         if is_blank || start.trim_start().starts_with("<!--") || opens_as_html(&start) {

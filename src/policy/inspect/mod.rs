@@ -53,6 +53,7 @@ pub struct Inspection {
     target: Target,
     status: StatusCode,
     content_type: Option<HeaderValue>,
+    declared: Option<Kind>,
     length: Option<u64>,
     codings: Codings,
     /// Browsers ignore a coding that they do not know, so such a body is read as it is.
@@ -118,13 +119,13 @@ impl Inspection {
 
     /// Whether there may be far more to read than was `held`.
     pub fn may_inflate(&self, held: &[u8]) -> bool {
-        self.is_encoded() || Kind::sniff(held) == Kind::Media
+        self.is_encoded() || Kind::is_media(held)
     }
 
     pub fn plan(&self) -> Result<Plan, Sniff> {
         // What a server calls a file that it does not know.
         let is_plain = || field::media_type(self.content_type.as_ref()) == "text/plain" && !self.is_encoded();
-        match (self.range, Kind::declared(self.content_type.as_ref())) {
+        match (self.range, self.declared) {
             (Range::Several, _) => Err(Sniff(range::FIRST_HEAD)),
             (Range::Whole | Range::Front, None) => {
                 Err(Sniff(if self.is_encoded() { SNIFFED_ENCODED } else { Kind::SNIFFED }))
@@ -137,14 +138,16 @@ impl Inspection {
     /// The plan once the `front` of the body is known.
     pub fn plan_from(&self, front: &[u8]) -> Plan {
         let start = self.codings.decode(front, Kind::SNIFFED).bytes;
-        self.plan_for(match (Kind::declared(self.content_type.as_ref()), Kind::sniff(&start)) {
+        self.plan_for(match self.declared {
             _ if self.range == Range::Several => range::first_kind(front),
-            (_, Kind::Media) => Some(Kind::Media),
-            (Some(declared), _) => Some(declared),
-            (None, Kind::Other) if self.unknown.is_some() => None,
-            // Only reading on shows what so much padding hides.
-            (None, _) if start.len() < Kind::SNIFFED && front.len() >= SNIFFED_ENCODED => Some(Kind::Html),
-            (None, sniffed) => Some(sniffed),
+            _ if Kind::is_media(&start) => Some(Kind::Media),
+            Some(declared) => Some(declared),
+            None => match Kind::sniff(&start) {
+                Kind::Other if self.unknown.is_some() => None,
+                // Only reading on shows what so much padding hides.
+                _ if start.len() < Kind::SNIFFED && front.len() >= SNIFFED_ENCODED => Some(Kind::Html),
+                sniffed => Some(sniffed),
+            },
         })
     }
 
@@ -217,11 +220,7 @@ impl Inspection {
     /// Returns why the content could not be read to its end.
     fn read_content(&self, declared: Kind, content: &[u8], shown: &mut Shown) -> Option<String> {
         // A scraper saves the bytes, whatever their label.
-        let kind = match (declared, Kind::sniff(content)) {
-            (_, Kind::Media) => Kind::Media,
-            (Kind::Media, sniffed) => sniffed,
-            _ => declared,
-        };
+        let kind = if declared == Kind::Media || Kind::is_media(content) { Kind::sniff(content) } else { declared };
         let content_type = self.content_type.as_ref();
         let stumbled = match kind {
             Kind::Html => self.read_page(&Page::read(content, content_type), shown),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderName, StatusCode};
 use sfv::{Dictionary, Item, List, ListEntry, Parser};
 
 use super::Moment;
@@ -39,6 +39,10 @@ impl Feedback {
             400.. => Health::Declined,
             _ => Health::Served,
         };
+        // Few responses say more than that.
+        if !headers.keys().map(HeaderName::as_str).any(|name| name == "retry-after" || name.contains("limit")) {
+            return Self { health, retry_after: None, quota: None };
+        }
         // Dates are measured from the response's own, so that the site's clock need not agree with ours.
         let now = field(headers, "date").and_then(date).unwrap_or(wall);
         let retry_after = field(headers, "retry-after")
