@@ -19,6 +19,7 @@ mod ledger; // money: reserved before an offer, settled after
 mod audit; // the hash-chained log: written, signed, archived, pruned and read back
 mod store; // state.db, and what a fleet shares through Redis
 mod ca; // the certificate authority
+mod tls; // the algorithms that TLS uses
 mod signing_key; // the Web Bot Auth key files
 mod config; // from YAML and flags to a `Policy`
 mod clock; // steady time

@@ -1,3 +1,7 @@
+/// A request makes about a hundred small allocations, which the system's allocator is slower at.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     politegate::main()
 }

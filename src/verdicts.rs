@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use hashlink::DefaultHashBuilder;
 use jiff::Timestamp;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
@@ -21,7 +22,7 @@ const MOST_HOSTS: u64 = 200_000;
 pub struct Verdicts {
     store: Store,
     /// Spares the store a look for each request. Changed only under the store's lock, so it is never behind it.
-    hosts: Cache<Box<str>, Known>,
+    hosts: Cache<Box<str>, Known, DefaultHashBuilder>,
 }
 
 #[derive(Clone)]
@@ -32,8 +33,10 @@ struct Known {
 
 impl Verdicts {
     pub fn new(store: Store) -> Self {
-        let hosts =
-            Cache::<Box<str>, _>::builder().max_capacity(MOST_HOSTS).eviction_policy(EvictionPolicy::lru()).build();
+        let hosts = Cache::<Box<str>, _>::builder()
+            .max_capacity(MOST_HOSTS)
+            .eviction_policy(EvictionPolicy::lru())
+            .build_with_hasher(DefaultHashBuilder::default());
         if let Some(fleet) = store.fleet() {
             let hosts = hosts.clone();
             fleet.listen(move |news| match news {

@@ -1,17 +1,17 @@
 //! Recognises a bot challenge or a hard block, in order to stop. Using a vendor is not a block, nor is a
 //! CAPTCHA in an ordinary form, nor a plain 403 or 429.
 
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderName, StatusCode};
 use regex::regex;
 
 use crate::page::{Outline, Page, field};
 
 /// A vendor, its header, and the values that mean a block.
-const HEADERS: [(&str, &str, &[&str]); 4] = [
-    ("Cloudflare", "cf-mitigated", &["challenge"]),
-    ("AWS WAF", "x-amzn-waf-action", &["challenge", "captcha"]),
-    ("Vercel", "x-vercel-mitigated", &["challenge", "deny"]),
-    ("DataDome", "x-dd-b", &["1", "2"]),
+static HEADERS: [(&str, HeaderName, &[&str]); 4] = [
+    ("Cloudflare", HeaderName::from_static("cf-mitigated"), &["challenge"]),
+    ("AWS WAF", HeaderName::from_static("x-amzn-waf-action"), &["challenge", "captcha"]),
+    ("Vercel", HeaderName::from_static("x-vercel-mitigated"), &["challenge", "deny"]),
+    ("DataDome", HeaderName::from_static("x-dd-b"), &["1", "2"]),
 ];
 
 /// A page with no more text than this has nothing else to offer.
@@ -20,7 +20,7 @@ const LITTLE_TEXT: usize = 1000;
 /// Evidence that the head alone shows a challenge.
 pub fn in_head(status: StatusCode, headers: &HeaderMap) -> Option<String> {
     let by_header = HEADERS.iter().find_map(|(vendor, name, values)| {
-        let said = |value: &&&str| field::lines(headers, *name).any(|line| line.trim().eq_ignore_ascii_case(value));
+        let said = |value: &&&str| field::lines(headers, name).any(|line| line.trim().eq_ignore_ascii_case(value));
         Some(format!("{vendor}: header {name}: {}", values.iter().find(said)?))
     });
     by_header.or_else(|| (status == 999).then(|| "status 999, with which LinkedIn blocks crawlers".into()))

@@ -97,9 +97,12 @@ impl Chain {
     pub fn append(&mut self, entry: &Entry) -> io::Result<()> {
         self.find_head()?;
         let mut line = Vec::with_capacity(entry.fields.len() + 160);
-        write!(line, r#"{{"v":1,"event":"{}","time":"{:.6}","#, entry.event, entry.time)?;
-        line.extend_from_slice(&entry.fields[1..entry.fields.len() - 1]);
-        write!(line, r#","prev":"{}""#, self.head.hash)?;
+        line.extend_from_slice(br#"{"v":1,"event":""#);
+        line.extend_from_slice(entry.event.as_bytes());
+        write!(line, r#"","time":"{:.6}","#, entry.time)?;
+        for piece in [&entry.fields[1..entry.fields.len() - 1], br#","prev":""#, self.head.hash.as_bytes(), b"\""] {
+            line.extend_from_slice(piece);
+        }
         if let Some(key) = &self.key {
             key.sign(&mut line);
         }

@@ -99,7 +99,7 @@ impl Audit {
     }
 
     fn append<E: Event>(&self, event: &E, can_wait: bool) -> io::Result<()> {
-        let mut fields = Vec::with_capacity(1024);
+        let mut fields = Vec::with_capacity(1280);
         serde_json::to_writer(&mut fields, event)?;
         let mut writer = self.streams[E::STREAM as usize].lock();
         let entry = Entry { event: E::NAME, time: Timestamp::now(), fields };

@@ -12,7 +12,7 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use rcgen::{CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose};
 use rustls::client::danger::ServerCertVerifier;
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, UnixTime};
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use rustls::{RootCertStore, ServerConfig};
@@ -47,7 +47,7 @@ pub struct Leaf {
 impl Authority {
     pub fn open(folder: &Path, now: OffsetDateTime) -> anyhow::Result<Self> {
         let open = || {
-            let (provider, key) = (Arc::new(aws_lc_rs::default_provider()), new_key()?);
+            let (provider, key) = (crate::tls::provider(), new_key()?);
             let signing =
                 provider.key_provider.load_private_key(PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
             let leaves = Cache::builder().max_capacity(MOST_LEAVES).eviction_policy(EvictionPolicy::lru()).build();
@@ -119,6 +119,7 @@ impl Authority {
         // The client is nearby, and a session cache for each of thousands of hosts would cost more than it saves.
         tls.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
         tls.send_tls13_tickets = 0;
+        tls.ignore_client_order = true;
         Ok(Leaf { tls: tls.into(), certified, issued: now })
     }
 

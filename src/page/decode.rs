@@ -54,7 +54,8 @@ impl Coding {
     }
 
     fn undo(self, bytes: &[u8], limit: usize) -> Decoded<'static> {
-        let mut out = Vec::new();
+        // Enough for most pages, which would otherwise be copied again and again as they grow.
+        let mut out = Vec::with_capacity(bytes.len().saturating_mul(5).min(limit + 1));
         let read = self.decoder(bytes).and_then(|decoder| decoder.take(limit as u64 + 1).read_to_end(&mut out));
         let end = match read {
             _ if out.len() > limit => End::Limit,

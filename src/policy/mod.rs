@@ -28,6 +28,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use hashlink::DefaultHashBuilder;
+
 pub use self::finding::{Action, Findings, Handling};
 pub use self::mode::Mode;
 use self::payment::budget::OwnedBudget;
@@ -161,7 +163,7 @@ impl Default for Limits {
 
 /// Values by host, where a host covers its subdomains.
 #[derive(Debug)]
-pub struct HostMap<T>(HashMap<Box<str>, T>);
+pub struct HostMap<T>(HashMap<Box<str>, T, DefaultHashBuilder>);
 
 impl<T> HostMap<T> {
     /// Returns the value that this host already had.
@@ -178,7 +180,7 @@ impl<T> HostMap<T> {
 
     /// The values that cover `host`, the most specific first.
     pub fn covering<'a>(&'a self, host: &Host) -> impl Iterator<Item = &'a T> {
-        host.and_parents().filter_map(|name| self.0.get(name))
+        host.and_parents().take_while(|_| !self.0.is_empty()).filter_map(|name| self.0.get(name))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
@@ -188,6 +190,6 @@ impl<T> HostMap<T> {
 
 impl<T> Default for HostMap<T> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self(HashMap::default())
     }
 }

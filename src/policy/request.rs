@@ -28,7 +28,9 @@ pub fn target(head: &Parts, tunnel: Option<&Origin>) -> Result<Target, Refusal> 
         }
         return Ok(Target::from_uri(as_http(head).as_ref().unwrap_or(&head.uri))?);
     };
-    for authority in head.uri.authority().into_iter().chain(host.iter().flatten()) {
+    let authorities = head.uri.authority().into_iter().chain(host.iter().flatten());
+    // The usual spelling needs no parsing.
+    for authority in authorities.filter(|authority| authority.as_str() != tunnel.authority()) {
         let named = Origin::new(tunnel.tls, authority)?;
         if named.host != tunnel.host || (authority.port().is_some() && named.port != tunnel.port) {
             let evidence = format!("the tunnel leads to {tunnel}, but the request inside is for {named}");

@@ -33,28 +33,26 @@ pub(super) struct Case<'a> {
     /// The crawler that the site's rules are read for: the judge's, or an observed tool's own.
     pub token: &'a Arc<str>,
     pub target: &'a Target,
+    /// The judge's, for the target's host.
+    pub rules: &'a SiteRules,
 }
 
 impl<'a> Case<'a> {
     pub fn new(policy: &'a Arc<Policy>, target: &'a Target) -> Self {
-        Self { policy, judge: policy, token: &policy.identity.name, target }
+        Self { policy, judge: policy, token: &policy.identity.name, target, rules: policy.rules_for(target.host()) }
     }
 
     pub fn enquiry(&self, robots: Option<&'a Robots>) -> Enquiry<'a> {
         Enquiry { policy: self.policy, token: self.token, target: self.target, home: robots.and_then(Robots::home) }
     }
 
-    pub fn rules(&self) -> &SiteRules {
-        self.judge.rules_for(self.target.host())
-    }
-
     pub fn matters(&self, signal: Signal) -> bool {
-        self.rules().signals.matters(signal, self.judge.purposes)
+        self.rules.signals.matters(signal, self.judge.purposes)
     }
 
     pub fn weigh(&self, marks: &[Mark], record: &mut Record) -> Result<(), Refusal> {
         record.personal_data.extend(mark::personal_data(marks));
-        mark::weigh(marks, self.rules(), self.judge.purposes, &mut record.findings)
+        mark::weigh(marks, self.rules, self.judge.purposes, &mut record.findings)
     }
 
     /// The marks in what a source of opt-outs has answered. One that is unavailable is weighed as its signal is.
@@ -66,7 +64,7 @@ impl<'a> Case<'a> {
         match answer {
             Ok(reservations) => Ok(reservations.into_iter().map(Mark::OptOut).collect()),
             Err(refusal) => {
-                let handling = refusal.signal.map_or(Handling::Enforce, |signal| self.rules().signals[signal]);
+                let handling = refusal.signal.map_or(Handling::Enforce, |signal| self.rules.signals[signal]);
                 findings.weigh(handling, refusal).map(|()| Vec::new())
             }
         }
@@ -77,7 +75,7 @@ impl Proxy {
     /// The rules that need nothing from the site.
     pub(super) fn screen(&self, case: Case<'_>, record: &mut Record) -> Result<(), Refusal> {
         let Case { judge, target, .. } = case;
-        record.because.clone_from(&case.rules().because);
+        record.because.clone_from(&case.rules.because);
         judge.blocks.check(target, judge.purposes)?;
         case.scope().map_or(Ok(()), |scope| scope.check_host(target.host()))
     }
@@ -89,7 +87,7 @@ impl Proxy {
         method: &Method,
         record: &mut Record,
     ) -> Result<Admission, Refusal> {
-        let (Case { judge, target, .. }, rules) = (case, case.rules());
+        let Case { judge, target, rules, .. } = case;
         self.consult_past(case).await?;
         self.upstream.dialler.vet_unresolved(judge, target.origin(), NamedBy::Scraper)?;
         if !rules.intercept {
@@ -111,7 +109,7 @@ impl Proxy {
     }
 
     pub(super) async fn consult_robots(&self, case: Case<'_>, record: &mut Record) -> Result<Admission, Refusal> {
-        let (Case { judge, target, .. }, rules) = (case, case.rules());
+        let Case { judge, target, rules, .. } = case;
         let for_signals = [Signal::ContentSignal, Signal::ContentUsage, Signal::Rsl].map(|signal| case.matters(signal));
         if rules.robots.rules.max(rules.robots.crawl_delay) == Handling::Ignore && !for_signals.contains(&true) {
             record.robots.followed = Some(false);
@@ -174,7 +172,7 @@ impl Proxy {
         let answers = match licences {
             _ if !case.matters(Signal::Rsl) => Vec::new(),
             Ok(urls) => join_all(urls.iter().map(|url| self.sites.licence(url, named_by, case.enquiry(None)))).await,
-            Err(too_many) => vec![Err(optout::unavailable(Signal::Rsl, too_many, case.rules().robots.ttl))],
+            Err(too_many) => vec![Err(optout::unavailable(Signal::Rsl, too_many, case.rules.robots.ttl))],
         };
         let mut marks = Vec::new();
         for answer in answers {
@@ -185,7 +183,7 @@ impl Proxy {
 
     /// Refuses a URL that was withheld and would be again.
     async fn recall(&self, case: Case<'_>, record: &mut Record) -> Result<(), Refusal> {
-        let (Case { judge, target, .. }, rules) = (case, case.rules());
+        let Case { judge, target, rules, .. } = case;
         let recalled = self.upstream.verdicts.recall(target, case.token, rules.robots.ttl).await?;
         let Some((seen, mut marks)) = recalled else { return Ok(()) };
         marks.retain(|mark| mark.lasts(&judge.limits));

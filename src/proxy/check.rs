@@ -112,7 +112,7 @@ impl Proxy {
     }
 
     async fn check_files(&self, case: Case<'_>, written: &str, record: &mut Record) -> Result<Option<Pace>, Refusal> {
-        let rules = case.rules();
+        let rules = case.rules;
         self.screen(case, record)?;
         if let Some(uri) = written.parse::<Uri>().ok().filter(|_| rules.intercept) {
             let (mut head, ()) = Request::new(()).into_parts();
@@ -145,7 +145,7 @@ impl Proxy {
             // Another policy may have other purposes, but this proxy's block list, robots.txt and cool-downs stand.
             if !Arc::ptr_eq(case.judge, case.policy) {
                 let own = Case::new(case.policy, case.target);
-                if own.rules().intercept != case.rules().intercept {
+                if own.rules.intercept != case.rules.intercept {
                     let evidence = "the running proxy has another setting for this host, and only it can fetch";
                     return Err(Refusal::new(Reason::Unsupported, evidence).setting("sites.intercept, --passthrough"));
                 }

@@ -90,7 +90,7 @@ impl Connection {
                     tunnel.map(Origin::to_string).unwrap_or_default() + line.split(' ').nth(1).unwrap_or_default();
                 let response = respond::refuse_raw(&refusal, self.proxy.begin_query(&self.client, "-", masked(&url)));
                 if wire.dropped_any && wire.io.write_all(&response).await.is_ok() {
-                    close(wire.io).await;
+                    Box::pin(close(wire.io)).await;
                 }
             }
             Err(_) => {}
@@ -117,6 +117,10 @@ impl Connection {
             };
             tokio::select! { biased; _ = connection => {}, () = idle => {} }
         }
+    }
+
+    pub async fn close(&self, io: impl Io) {
+        Box::pin(self.proxy.stopping.run_until_cancelled(close(io))).await;
     }
 
     fn service(&self, answer: Answer) -> Answerer {

@@ -93,7 +93,7 @@ impl Proxy {
                 return Ok((Box::pin(self.observe(case, head.clone(), body, query)).await?, caller.policy.clone()));
             }
             let exchange = async {
-                self.clients.keep_rate(&caller, case.rules().pace.max_wait, query).await?;
+                self.clients.keep_rate(&caller, case.rules.pace.max_wait, query).await?;
                 let ticket = Ticket { team: caller.team, ..ticket };
                 let answer = self.exchange(case, ticket, head.clone(), body.clone(), query).await?;
                 Ok((self.note_named(case, answer).await?, caller.policy.clone()))
@@ -116,7 +116,7 @@ impl Proxy {
         body: Upload,
         query: &mut Query,
     ) -> Result<Answer, Refusal> {
-        let (policy, target, rules) = (case.policy, case.target, case.rules());
+        let Case { policy, target, rules, .. } = case;
         let allowance = self.spend_allowance(case, &head.method, query);
         let ticket = if allowance.is_some() { Ticket { kind: Kind::Subresource, team: 0, ..ticket } } else { ticket };
         request::supported(&head)?;
@@ -188,7 +188,7 @@ impl Proxy {
         body: &Upload,
         query: &mut Query,
     ) -> Result<(), Refusal> {
-        let settings = case.rules().access;
+        let settings = case.rules.access;
         settings.judge_head(head, &mut query.findings)?;
         if body.is_end_stream() || !settings.reads_body(&head.headers) {
             return Ok(());

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::capacity::{Full, Seat};
-use super::connection::{Answer, Connection, close};
+use super::connection::{Answer, Connection};
 use super::control::Control;
 use super::relay::Relay;
 use super::tunnel::Tunnel;
@@ -54,26 +54,29 @@ impl Door {
         };
         let _seat = match seat {
             Ok(seat) => seat,
-            Err(full) => return connection.refuse(stream, full).await,
+            Err(full) => return Box::pin(connection.refuse(stream, full)).await,
         };
-        let served = async {
-            let handover = Handover::default();
-            let (door, taken_over) = (self.clone(), handover.clone());
-            let answer: Answer =
-                Box::new(move |request| door.clone().answer(request, ip, is_local, taken_over.clone()).boxed());
-            let Some((stream, ahead)) = Box::pin(connection.serve_http1(stream, Bytes::new(), None, answer)).await
-            else {
-                return;
-            };
-            let handover = handover.lock().take();
-            match handover {
-                Some((client, tunnel)) => {
-                    Connection { client, ..connection.clone() }.enter(tunnel, stream, ahead, &self.authority).await
-                }
-                None => drop(self.proxy.stopping.run_until_cancelled(close(stream)).await),
+        let silence = self.proxy.policy().limits.silence;
+        tokio::select! { () = self.attend(&connection, stream, is_local) => {}, () = connection.activity.stalled(silence) => {} }
+    }
+
+    /// Each stage is boxed, so that thousands of idle connections keep room only for the one that they are in.
+    async fn attend(self: &Arc<Self>, connection: &Connection, stream: TcpStream, is_local: bool) {
+        let handover = Handover::default();
+        let (door, ip, taken_over) = (self.clone(), connection.client.ip, handover.clone());
+        let answer: Answer =
+            Box::new(move |request| door.clone().answer(request, ip, is_local, taken_over.clone()).boxed());
+        let Some((stream, ahead)) = Box::pin(connection.serve_http1(stream, Bytes::new(), None, answer)).await else {
+            return;
+        };
+        let handover = handover.lock().take();
+        match handover {
+            Some((client, tunnel)) => {
+                let connection = Connection { client, ..connection.clone() };
+                Box::pin(connection.enter(tunnel, stream, ahead, &self.authority)).await;
             }
-        };
-        tokio::select! { () = served => {}, () = connection.activity.stalled(self.proxy.policy().limits.silence) => {} }
+            None => connection.close(stream).await,
+        }
     }
 
     async fn answer(

@@ -53,7 +53,7 @@ impl Proxy {
         (head, body): (&Parts, Upload),
         query: &mut Query,
     ) -> Result<Response<Download>, Refusal> {
-        if !case.rules().intercept {
+        if !case.rules.intercept {
             return self.upstream.fetch(errand, head, body, query).await;
         }
         let settings =
@@ -84,7 +84,7 @@ impl Proxy {
 impl Purchase<'_> {
     fn upfront(&self, query: &Query) -> Option<Offer> {
         let settings = self.settings.as_ref().ok().filter(|settings| settings.offering == Offering::Upfront)?;
-        let terms = self.case.rules().payment;
+        let terms = self.case.rules.payment;
         let most = settings.max_price(terms);
         (self.pays && terms.broker.is_none() && most.micros > 0 && !self.head.headers.contains_key(header::RANGE))
             .then(|| self.proxy.ledger.offer(settings, Order::upfront(item(self.case.target, query), most)))
@@ -207,7 +207,7 @@ impl Purchase<'_> {
         let allowed = async {
             let settings = self.settings.clone()?;
             let order = Order {
-                offered: settings.accept(&quote, self.case.rules().payment)?,
+                offered: settings.accept(&quote, self.case.rules.payment)?,
                 item: item.clone(),
                 quote: quote.clone(),
             };

@@ -182,5 +182,6 @@ fn proxy_status(refusal: &Refusal) -> String {
 }
 
 fn id_value(id: Uuid) -> HeaderValue {
-    HeaderValue::try_from(id.to_string()).unwrap_or(HeaderValue::from_static(""))
+    HeaderValue::from_str(id.hyphenated().encode_lower(&mut Uuid::encode_buffer()))
+        .unwrap_or(HeaderValue::from_static(""))
 }

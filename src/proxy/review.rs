@@ -97,8 +97,10 @@ impl Proxy {
         };
         let interrupted = body.read_ahead(&mut holding, most).await?;
         let held = body.put_back(holding);
-        let is_heavy = held.len() > LIGHT || inspection.may_inflate(&held);
-        Ok(self.work(is_heavy, move || inspection.read(kind, most, &held, interrupted)).await)
+        match interrupted.is_none().then(|| inspection.read_if_light(LIGHT, kind, most, &held)).flatten() {
+            Some(shown) => Ok(shown),
+            None => Ok(self.work(true, move || inspection.read(kind, most, &held, interrupted)).await),
+        }
     }
 
     /// Heavy work goes to other threads, no more at once than there are cores, which also bounds what it decodes.
@@ -112,7 +114,7 @@ impl Proxy {
 
     /// Makes sure that the site does not have to show us the same again.
     async fn learn(&self, case: Case<'_>, mut marks: Vec<Mark>, is_the_resource: bool) {
-        let (Case { policy, judge, token, target }, verdicts) = (case, &self.upstream.verdicts);
+        let (Case { policy, judge, token, target, .. }, verdicts) = (case, &self.upstream.verdicts);
         if let Some(Mark::Challenge(evidence)) = marks.first() {
             if policy.rules_for(target.host()).access.challenges == Handling::Enforce {
                 verdicts.cool_down(target.host(), evidence.clone()).await;
@@ -121,11 +123,11 @@ impl Proxy {
         }
         marks.retain(|mark| mark.lasts(&judge.limits));
         if is_the_resource && stops(case, &marks) {
-            verdicts.remember(target, token, marks, case.rules().robots.ttl).await;
+            verdicts.remember(target, token, marks, case.rules.robots.ttl).await;
         }
     }
 }
 
 fn stops(case: Case<'_>, marks: &[Mark]) -> bool {
-    mark::stop(marks, case.rules(), case.judge.purposes)
+    mark::stop(marks, case.rules, case.judge.purposes)
 }

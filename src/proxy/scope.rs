@@ -26,7 +26,7 @@ const LIGHT: usize = 4 << 10;
 impl Case<'_> {
     /// Absent for the scraper's own services, which are no part of the crawl.
     pub fn scope(&self) -> Option<&Scope> {
-        self.rules().intercept.then_some(&*self.judge.scope)
+        self.rules.intercept.then_some(&*self.judge.scope)
     }
 }
 

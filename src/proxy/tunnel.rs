@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::connection::{Answer, Connection, close};
+use super::connection::{Answer, Connection};
 use super::wire::Wire;
 use crate::ca::Authority;
 use crate::policy::{Reason, Refusal};
@@ -77,7 +77,7 @@ impl Connection {
         if http2 {
             Box::pin(self.serve_http2(io, answer)).await;
         } else if let Some((io, _)) = Box::pin(self.serve_http1(io, ahead, Some(&origin), answer)).await {
-            self.proxy.stopping.run_until_cancelled(close(io)).await;
+            self.close(io).await;
         }
     }
 
@@ -115,17 +115,19 @@ impl Protocol {
 
 /// Completes TLS as the site. If the client names another host than its CONNECT did, it gets the
 /// certificate that it expects, so that it can be told what is wrong.
+///
+/// The stream is large and boxed, or every future that it is handed down through would keep room for a copy.
 async fn intercept<T: Io>(
     io: T,
     origin: &Origin,
     authority: &Authority,
-) -> io::Result<(TlsStream<T>, Result<(), Refusal>)> {
+) -> io::Result<(Box<TlsStream<T>>, Result<(), Refusal>)> {
     let hello = LazyConfigAcceptor::new(Default::default(), io).await?;
     let named: Option<Host> = hello.client_hello().server_name().and_then(|name| name.parse().ok());
     let leaf = authority.leaf(named.as_ref().unwrap_or(&origin.host), OffsetDateTime::now_utc());
     let tls = hello.into_stream(leaf.map_err(|error| io::Error::other(error.to_string()))?.tls.clone()).await?;
     Ok((
-        tls,
+        tls.into(),
         named.filter(|named| *named != origin.host).map_or(Ok(()), |named| Err(other_name(origin, named.as_str()))),
     ))
 }

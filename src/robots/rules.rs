@@ -1,7 +1,7 @@
 //! What one robots.txt asks of one crawler.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use texting_robots::Robot;
@@ -23,8 +23,8 @@ pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 60 * 6
 
 #[derive(Debug)]
 pub struct Rules {
-    /// Gives the verdict. It sees only our group's rules, in normal form.
-    robot: Option<Robot>,
+    /// Gives the verdict wherever a `Disallow` matches. It sees only our group's rules, in normal form.
+    robot: OnceLock<Option<Robot>>,
     /// Names the rule behind the verdict. In order of precedence.
     rules: Vec<Rule>,
     /// Of `rules`, if they are many.
@@ -80,7 +80,7 @@ impl Rules {
         let ours =
             sections.iter().flat_map(|section| section.lines.iter().filter(|line| line.number > section.agent.number));
         Self {
-            robot: robot(&rules),
+            robot: OnceLock::new(),
             sieve: (rules.len() > FEW).then(|| Sieve::new(rules.iter().map(|rule| &rule.pattern)).into()),
             rules,
             agents: sections.iter().map(|section| section.agent.clone()).collect(),
@@ -96,20 +96,23 @@ impl Rules {
         }
         let sieved: Option<Vec<_>> =
             self.sieve.as_ref().map(|sieve| sieve.candidates(path).into_iter().map(|at| &self.rules[at]).collect());
-        let matches = |rule: &&Rule| rule.pattern.matches(path);
-        let first = match &sieved {
-            Some(candidates) => candidates.iter().copied().find(matches),
-            None => self.rules.iter().find(matches),
-        };
-        let Some(rule) = first else {
+        let candidates = sieved.iter().flatten().copied().chain(self.rules.iter().take_while(|_| sieved.is_none()));
+        let mut matching = candidates.filter(|rule| rule.pattern.matches(path));
+        let Some(rule) = matching.next() else {
             return Verdict { allowed: true, rule: None };
         };
+        let cited = Some(Citation { rule: &rule.line, agent: &self.agents[rule.agent] });
+        if rule.allow && matching.all(|other| other.allow) {
+            return Verdict { allowed: true, rule: cited };
+        }
         // The crate tries every rule that it has, so it is quicker to hand it the few that are in question.
         let narrowed = sieved.filter(|candidates| candidates.len() <= FEW).and_then(robot);
-        Verdict {
-            allowed: narrowed.as_ref().or(self.robot.as_ref()).map_or(rule.allow, |robot| allows(robot, path)),
-            rule: Some(Citation { rule: &rule.line, agent: &self.agents[rule.agent] }),
-        }
+        let allowed = narrowed.as_ref().or_else(|| self.robot()).map_or(rule.allow, |robot| allows(robot, path));
+        Verdict { allowed, rule: cited }
+    }
+
+    fn robot(&self) -> Option<&Robot> {
+        self.robot.get_or_init(|| robot(&self.rules)).as_ref()
     }
 
     pub fn crawl_delay(&self) -> Option<&CrawlDelay> {
@@ -184,7 +187,7 @@ mod tests {
 
     impl Rules {
         fn crate_allows(&self, path: &str) -> Option<bool> {
-            Some(allows(self.robot.as_ref()?, path))
+            Some(allows(self.robot()?, path))
         }
     }
 
@@ -304,7 +307,7 @@ mod tests {
         #[test]
         fn any_bytes_can_be_read(prefix in "(User-agent: \\*\n(Disallow|Crawl-delay):)?", noise: Vec<u8>) {
             let rules = Rules::new(&File::read(&[prefix.as_bytes(), &noise].concat()), "PoliteBot");
-            prop_assert!(rules.robot.is_some() && allowed(&rules, "/robots.txt"));
+            prop_assert!(rules.robot().is_some() && allowed(&rules, "/robots.txt"));
         }
     }
 
@@ -345,7 +348,7 @@ mod tests {
                 );
                 refusals += usize::from(!deciding.allow);
             }
-            assert!(rules.robot.is_some(), "{path:?}");
+            assert!(rules.robot().is_some(), "{path:?}");
             files += 1;
         }
         assert!(files == 201 && refusals > 1000, "{files} files, {refusals} refusals");

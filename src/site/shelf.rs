@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
+use hashlink::DefaultHashBuilder;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
@@ -27,7 +28,7 @@ pub trait Reading: Send + Sync + 'static {
 pub struct Shelf<T>(Arc<Shelves<T>>);
 
 struct Shelves<T> {
-    files: Cache<Target, Arc<Shelved<T>>>,
+    files: Cache<Target, Arc<Shelved<T>>, DefaultHashBuilder>,
     loading: Mutex<HashMap<Target, Loading<T>>>,
 }
 
@@ -47,7 +48,7 @@ impl<T: Reading> Shelf<T> {
             .max_capacity(mebibytes << 20)
             .weigher(weigh)
             .eviction_policy(EvictionPolicy::lru())
-            .build();
+            .build_with_hasher(DefaultHashBuilder::default());
         Self(Arc::new(Shelves { files, loading: Mutex::default() }))
     }
 

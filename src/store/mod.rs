@@ -2,6 +2,7 @@
 
 mod archived;
 mod blocks;
+mod clerk;
 mod damage;
 mod hosting;
 pub mod fleet;
@@ -21,13 +22,13 @@ use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
 pub use self::blocks::Blocked;
+use self::clerk::Clerk;
 use self::damage::Health;
 pub use self::damage::explain;
 use self::fleet::Fleet;
 pub use self::payments::{Entry, Lost, Purchases};
 pub use self::site_files::{Copy, SiteFileRecord};
 pub use self::verdicts::Verdict;
-use crate::disk::unblock;
 use crate::policy::{Reason, Refusal};
 use crate::target::Host;
 
@@ -65,6 +66,7 @@ const MIGRATIONS: &[&str] = &[
 #[derive(Clone)]
 pub struct Store {
     db: Arc<Mutex<Db>>,
+    clerk: Clerk,
     fleet: Option<Arc<Fleet>>,
     health: Arc<Health>,
 }
@@ -81,7 +83,7 @@ impl Store {
             migrate(&mut connection, MIGRATIONS)?;
             damage::check_table(&connection, "settings")?;
             let health = Health::of(connection.path().filter(|path| !path.is_empty())).into();
-            anyhow::Ok(Self { db: Arc::new(Mutex::new(Db(connection))), fleet: None, health })
+            anyhow::Ok(Self { db: Arc::new(Mutex::new(Db(connection))), clerk: Clerk::default(), fleet: None, health })
         };
         open().map_err(explain).with_context(|| format!("cannot use {}", path.display()))
     }
@@ -111,7 +113,7 @@ impl Store {
         work: impl FnOnce(&mut Db) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Refusal> {
         let store = self.clone();
-        unblock(move || store.health.guard(|| work(&mut store.lock()))).await.map_err(|cause| {
+        self.clerk.run(move || store.health.guard(|| work(&mut store.lock()))).await.map_err(|cause| {
             let refusal = Refusal::new(Reason::StoreUnavailable, format!("state.db cannot be used: {cause}"));
             refusal.setting("--state").retry_after(Duration::from_secs(5))
         })

@@ -40,7 +40,7 @@ impl Host {
     pub fn and_parents(&self) -> impl Iterator<Item = &str> {
         let named = self.ip.is_none();
         std::iter::successors(Some(self.as_str()), move |name| {
-            name.split_once('.').filter(|_| named).map(|(_, parent)| parent)
+            Some(&name[name.bytes().position(|byte| named && byte == b'.')? + 1..])
         })
     }
 

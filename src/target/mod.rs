@@ -6,6 +6,7 @@ mod path;
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use http::uri::{Authority, PathAndQuery, Uri};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -22,7 +23,8 @@ const LONGEST_URL: usize = 16 * 1024;
 pub struct Target {
     origin: Origin,
     written: PathAndQuery,
-    normal: String,
+    /// Absent if that is how it was written, as most are.
+    normal: Option<Arc<str>>,
 }
 
 /// A scheme, host and port: what a robots.txt governs, and what a connection leads to.
@@ -61,7 +63,8 @@ impl Target {
     }
 
     fn at(origin: Origin, written: PathAndQuery) -> Self {
-        Self { origin, normal: path::normalise(written.as_str()), written }
+        let normal = (!path::is_plainly_normal(written.as_str())).then(|| path::normalise(written.as_str()).into());
+        Self { origin, normal, written }
     }
 
     /// The target of a request in absolute form, with its path and query kept byte for byte.
@@ -109,12 +112,12 @@ impl Target {
 
     /// The path and query in the normal form that a [`Pattern`] is matched against.
     pub fn path(&self) -> &str {
-        &self.normal
+        self.normal.as_deref().unwrap_or(self.written.as_str())
     }
 
     /// The URL as it may be logged or shown, with the values of secret parameters masked.
     pub fn masked(&self) -> String {
-        format!("{}{}", self.origin, mask::secrets(self.written.as_str()))
+        [self.origin.scheme(), "://", &self.origin.authority(), &mask::secrets(self.written.as_str())].concat()
     }
 }
 
@@ -181,7 +184,7 @@ impl Origin {
         if self.port == default_port(self.tls) {
             self.host.as_str().to_owned()
         } else {
-            format!("{}:{}", self.host, self.port)
+            [self.host.as_str(), ":", &self.port.to_string()].concat()
         }
     }
 }

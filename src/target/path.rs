@@ -26,6 +26,24 @@ pub fn normalise(path_and_query: &str) -> String {
     format!("/{}{query}", kept.join("/"))
 }
 
+/// Whether it takes no more than a look to see that [`normalise`] would change nothing.
+pub fn is_plainly_normal(path_and_query: &str) -> bool {
+    let bytes = path_and_query.as_bytes();
+    let is_dot_segment = |after: &[u8]| !after.first().is_some_and(u8::is_ascii_alphanumeric);
+    bytes.iter().enumerate().all(|(at, &byte)| match byte {
+        b'/' => !bytes[at + 1..].strip_prefix(b".").is_some_and(is_dot_segment),
+        _ => is_unreserved(byte) || is_delimiter(byte),
+    })
+}
+
+fn is_unreserved(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~')
+}
+
+fn is_delimiter(byte: u8) -> bool {
+    matches!(byte, b'/' | b'?' | b':' | b'@' | b'!' | b'&' | b'(' | b')' | b'+' | b',' | b';' | b'=')
+}
+
 /// Unreserved characters are decoded, delimiters stay as written, and all else becomes `%XX`.
 /// That includes `*` and `$`, which leaves them free to be a pattern's operators.
 fn escape(mut bytes: &[u8]) -> String {
@@ -37,8 +55,7 @@ fn escape(mut bytes: &[u8]) -> String {
             _ => (*first, false),
         };
         bytes = if was_escaped { &rest[2..] } else { rest };
-        let unreserved = byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
-        if unreserved || (!was_escaped && b"/?:@!&()+,;=".contains(&byte)) {
+        if is_unreserved(byte) || (!was_escaped && is_delimiter(byte)) {
             out.push(byte.into());
         } else {
             out.extend(['%', HEX[usize::from(byte >> 4)].into(), HEX[usize::from(byte & 15)].into()]);
@@ -82,23 +99,26 @@ impl Pattern {
 
     /// Whether the pattern covers `path`, which is in [normal form](normalise). Takes linear time.
     pub fn matches(&self, path: &str) -> bool {
-        let open = self.0.strip_suffix('$');
-        let mut pieces = open.unwrap_or(&self.0).split('*');
-        let Some(mut rest) = pieces.next().and_then(|first| path.strip_prefix(first)) else {
-            return false;
-        };
+        // Most patterns are ruled out within their first bytes.
+        let (pattern, path) = (self.0.as_bytes(), path.as_bytes());
+        let common = pattern.iter().zip(path).take_while(|(ours, its)| ours == its).count();
+        let (pattern, mut rest) = (&pattern[common..], &path[common..]);
+        match pattern {
+            [] => return true,
+            [b'$'] => return rest.is_empty(),
+            [b'*', ..] => {}
+            _ => return false,
+        }
+        let open = pattern.strip_suffix(b"$");
+        let mut pieces = open.unwrap_or(pattern)[1..].split(|byte| *byte == b'*');
         if open.is_some() {
-            let Some(last) = pieces.next_back() else {
-                return rest.is_empty();
-            };
-            let Some(before) = rest.strip_suffix(last) else {
+            let Some(before) = pieces.next_back().and_then(|last| rest.strip_suffix(last)) else {
                 return false;
             };
             rest = before;
         }
-        let mut rest = rest.as_bytes();
         pieces.all(|piece| {
-            let found = memmem::find(rest, piece.as_bytes());
+            let found = memmem::find(rest, piece);
             found.inspect(|at| rest = &rest[at + piece.len()..]).is_some()
         })
     }
@@ -168,6 +188,11 @@ mod tests {
             prop_assert_eq!(normalise(&normal), normal.as_str());
             let mut segments = normal.split('?').next().unwrap().split('/');
             prop_assert!(normal.is_ascii() && segments.all(|segment| segment != "." && segment != ".."));
+        }
+
+        #[test]
+        fn what_is_plainly_normal_is_its_own_normal_form(path in "/(/|\\.|%2e|\\?|a|[!-~]){0,8}") {
+            prop_assert!(!is_plainly_normal(&path) || normalise(&path) == path);
         }
 
         #[test]

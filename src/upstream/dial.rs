@@ -76,7 +76,7 @@ impl Dialler {
         if roots.is_empty() {
             tracing::warn!("this system has no CA certificates, so no HTTPS site can be verified");
         }
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        let builder = ClientConfig::builder_with_provider(crate::tls::provider());
         let config = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
         let offering = |protocols: &[&str]| {
             let mut config = config.clone();

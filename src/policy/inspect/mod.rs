@@ -13,7 +13,7 @@ use super::mark::Mark;
 use super::{Handling, Policy, SiteRules};
 use crate::access::paywall::Paywall;
 use crate::access::{challenge, login, paywall, personal_data};
-use crate::page::decode::{Codings, End, UnknownCoding};
+use crate::page::decode::{Codings, Decoded, End, UnknownCoding};
 use crate::page::{self, Kind, Page, field};
 use crate::signal::rsl::TooMany;
 use crate::signal::{self, Signal, embedded, rsl};
@@ -91,13 +91,15 @@ pub fn head(token: &str, target: &Target, head: &Parts) -> Shown {
 impl Inspection {
     pub fn new(policy: Arc<Policy>, token: Arc<str>, target: Target, head: &Parts) -> Self {
         let Parts { status, headers, .. } = head;
+        // A browser goes by the last.
+        let content_type = headers.get_all(header::CONTENT_TYPE).iter().next_back();
         Self {
             policy,
             token,
             target,
             status: *status,
-            // A browser goes by the last.
-            content_type: headers.get_all(header::CONTENT_TYPE).iter().next_back().cloned(),
+            content_type: content_type.cloned(),
+            declared: Kind::declared(content_type),
             length: headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok()),
             codings: Codings::of(headers).unwrap_or_default(),
             unknown: Codings::of(headers).err(),
@@ -192,8 +194,30 @@ impl Inspection {
 
     /// Reads what was held of a body: all of it, unless it is more than `most` or was `interrupted`, and why.
     pub fn read(&self, kind: Kind, most: usize, held: &[u8], interrupted: Option<String>) -> Shown {
+        self.read_decoded(kind, most, held, self.codings.decode(held, most), interrupted)
+    }
+
+    /// The same, unless there turns out to be more than `light` bytes to read, or a file that may hold more.
+    pub fn read_if_light(&self, light: usize, kind: Kind, most: usize, held: &[u8]) -> Option<Shown> {
+        // Text seldom shrinks by less, so decoding would only be begun in vain.
+        if self.is_encoded() && held.len() > light / 3 {
+            return None;
+        }
+        let decoded = self.codings.decode(held, light.min(most));
+        let is_light =
+            decoded.bytes.len() < light.min(most) && decoded.end != End::Limit && !Kind::is_media(&decoded.bytes);
+        is_light.then(|| self.read_decoded(kind, most, held, decoded, None))
+    }
+
+    fn read_decoded(
+        &self,
+        kind: Kind,
+        most: usize,
+        held: &[u8],
+        decoded: Decoded,
+        interrupted: Option<String>,
+    ) -> Shown {
         let mut shown = Shown::unread(None);
-        let decoded = self.codings.decode(held, most);
         let stumbled = self.read_content(kind, &decoded.bytes, &mut shown);
         let too_large = decoded.end == End::Limit || held.len() > most;
         let short = match (interrupted, decoded.end) {

@@ -52,7 +52,7 @@ impl Proxy {
         body: Upload,
         query: &mut Query,
     ) -> Result<Answer, Refusal> {
-        let (policy, target, rules) = (case.policy, case.target, case.rules());
+        let Case { policy, target, rules, .. } = case;
         query.findings = Findings::lenient();
         request::supported(&head)?;
         query.because =

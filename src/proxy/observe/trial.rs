@@ -61,7 +61,7 @@ impl Trial {
         let Ok(ended) = ended.await else { return };
         notes.findings.record(self.watch.lock().pressed_on(&self.arrival));
         if let Some((headers, body)) = form {
-            let access = self.case().rules().access;
+            let access = self.case().rules.access;
             let objection = self.proxy.work(true, move || access.objection_to_body(&headers, &body.lock())).await;
             notes.findings.weigh_all(objection).ok();
         }
@@ -80,7 +80,7 @@ impl Trial {
         {
             unjudged(&failure, notes);
         }
-        notes.findings.record(self.arrival.faults(&self.case().rules().pace, &asked));
+        notes.findings.record(self.arrival.faults(&self.case().rules.pace, &asked));
     }
 
     async fn consult_site(&self, asked: &mut Asked, notes: &mut Record) -> Result<(), Refusal> {
@@ -123,7 +123,7 @@ impl Trial {
     }
 
     fn challenge(&self, mark: &Mark) -> Option<Refusal> {
-        let (handling, refusal) = mark.objection(self.case().rules(), self.policy.purposes)?;
+        let (handling, refusal) = mark.objection(self.case().rules, self.policy.purposes)?;
         (refusal.reason == Reason::Challenge && handling != Handling::Ignore).then_some(refusal)
     }
 }
