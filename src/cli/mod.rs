@@ -31,9 +31,11 @@ mod sitemap;
 mod spend;
 mod start;
 mod state;
+mod threads;
 mod tool;
 
 use std::io;
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -125,8 +127,9 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> anyhow::Result<Exit> {
-    let (runtime, mut session) = (tokio::runtime::Runtime::new()?, Session::default());
-    let exit = runtime.block_on(async {
+    let runtime = threads::start(if let Command::Serve(serve) = &command { serve.threads } else { NonZeroUsize::MIN })?;
+    let mut session = Session::default();
+    let exit = threads::beside(&runtime, async {
         // A log that reaches the file size limit is then an error like a full disk, and not the end of the process.
         #[cfg(unix)]
         let _survived = tokio::signal::unix::signal(rustix::process::Signal::XFSZ.as_raw().into())?;

@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -38,6 +39,9 @@ pub struct Serve {
     /// How messages are written to stderr; this has no bearing on the audit log
     #[arg(long, env = "POLITEGATE_LOG_FORMAT", value_name = "FORMAT", default_value = "text", ignore_case = true)]
     pub log_format: Format,
+    /// How many threads serve connections; one costs least for each request, so add more only once it is busy
+    #[arg(long, env = "POLITEGATE_THREADS", value_name = "COUNT", default_value = "1", value_parser = threads)]
+    pub threads: NonZeroUsize,
     #[command(flatten)]
     policy: Flags,
     #[command(flatten)]
@@ -124,6 +128,10 @@ impl Serve {
         let ports = ["listening", "admin"].iter().zip(own).map(|(what, address)| format!("{what} on http://{address}"));
         Ok(lines.into_iter().chain(ports).collect::<Vec<_>>().join("\n"))
     }
+}
+
+fn threads(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().ok().filter(|count: &NonZeroUsize| count.get() <= 256).ok_or("write a number from 1 to 256")
 }
 
 /// Reads `ADDR`, where `localhost` may stand for its address.

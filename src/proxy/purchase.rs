@@ -109,9 +109,9 @@ impl Purchase<'_> {
         match (offer, &response) {
             (Some(offer), Ok(response)) => {
                 let settlement = cloudflare::settle(&offer.order, response.status(), response.headers());
-                settle(offer, settlement, query).await;
+                Box::pin(settle(offer, settlement, query)).await;
             }
-            (Some(offer), Err(refusal)) => self.lose(offer, refusal, query).await,
+            (Some(offer), Err(refusal)) => Box::pin(self.lose(offer, refusal, query)).await,
             (None, _) => {}
         }
         let response = response?;

@@ -197,7 +197,7 @@ impl Upstream {
                 },
             };
             if let Some(offer) = errand.tender.offer {
-                offer.reserve().await?;
+                Box::pin(offer.reserve()).await?;
             }
             let stands = match &mut permit {
                 Some(permit) => permit.confirm().await?,
