@@ -7,10 +7,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from . import content, peers, scale, servers
+from . import content, peers, profile, scale, servers
 
 PARTS = {
     "peers": peers.compare,
+    "profile": profile.profile,
     "crawl": scale.crawl,
     "lists": scale.long_lists,
 }
@@ -29,7 +30,7 @@ def options() -> argparse.Namespace:
     add("--proxies", nargs="+", default=proxies, choices=proxies)
     add("--hosts", nargs="+", type=int, default=[10_000, 100_000], help="of a crawl")
     add("--stores", nargs="+", default=scale.STORES, choices=scale.STORES)
-    add("--clients", type=int, default=1000, help="hosts being crawled at once")
+    add("--clients", type=int, default=2000, help="hosts being crawled at once")
     chosen = parser.parse_args()
     if unknown := set(chosen.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}; use {', '.join(PARTS)}")
