@@ -12,6 +12,7 @@ mod reach;
 #[cfg(test)]
 pub mod testing;
 mod tokenizer;
+mod valueless;
 
 pub use self::charset::text;
 pub use self::html::Page;

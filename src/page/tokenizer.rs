@@ -7,6 +7,8 @@ use lol_html::errors::RewritingError;
 use lol_html::html_content::Element;
 use lol_html::{ElementContentHandlers, HtmlRewriter, MemorySettings, Selector, Settings};
 
+use super::valueless::Mended;
+
 /// For the tag being read and the stack of open elements.
 const MOST_MEMORY: usize = 32 << 20;
 /// The tokenizer does not count a tag's attributes against its limit, so their separators are counted here.
@@ -37,12 +39,13 @@ pub fn run_until(html: &str, settings: Settings<'_, '_>, is_enough: impl Fn(usiz
     let settings = settings.with_strict(false).with_memory_settings(memory);
     let done = Cell::new(0);
     let mut tokenizer = HtmlRewriter::new(settings, |passed: &[u8]| done.set(done.get() + passed.len()));
-    let mut separators = 0;
-    for chunk in html.as_bytes().chunks(CHUNK) {
+    let (mut mended, mut separators) = (Mended::new(html), 0);
+    for start in (0..html.len()).step_by(CHUNK) {
         let before = done.get();
         if is_enough(before) {
             return Ok(());
         }
+        let chunk = mended.part(start..html.len().min(start + CHUNK));
         tokenizer.write(chunk)?;
         let separates = |byte: &&u8| byte.is_ascii_whitespace() || b"/\"'".contains(byte);
         separators = if done.get() > before { 0 } else { separators + chunk.iter().filter(separates).count() };
