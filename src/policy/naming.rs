@@ -93,7 +93,7 @@ impl Naming {
                         named.keys.extend(scope.key_of_link(&listed));
                     }
                 });
-                return Named { cut: named.cut || end == Err(Fault::TooLarge), ..named };
+                return Named { cut: named.cut || matches!(end, Err(Fault::TooLarge | Fault::Swollen)), ..named };
             }
         };
         named.cut |= links.cut;

@@ -41,6 +41,8 @@ pub enum Fault {
     Entities,
     #[error("only its first {} MiB were read", LARGEST >> 20)]
     TooLarge,
+    #[error("it was read only in part, for its relative URLs come to many times its size")]
+    Swollen,
 }
 
 /// The sitemaps that the robots.txt at `url` announces.

@@ -108,6 +108,19 @@ fn a_file_that_inflates_past_the_limit_is_cut() {
 }
 
 #[test]
+fn a_long_base_cannot_multiply_a_small_file() {
+    let feed = |base: usize, item: &str| format!("<feed xml:base='/{}/'>{}</feed>", "a".repeat(base), item.repeat(200));
+    let entry = |href: &str| format!("<entry><link href='{href}'/></entry>");
+    for item in [entry("b"), "<a xml:base=''/>".into()] {
+        let (lines, end) = entries(feed(15_000, &item));
+        assert!(lines.len() < 100 && end == Err(Fault::Swollen), "{} entries, then {end:?}", lines.len());
+    }
+    assert_lists(feed(1000, &entry("../b")), &["/b"; 200]);
+    assert_lists(feed(15_000, &entry("/b")), &["/b"; 200]);
+    assert_lists(feed(15_000, &entry("https://a.test/b")), &["/b"; 200]);
+}
+
+#[test]
 fn robots_txt_announces_sitemaps_anywhere_in_it() {
     let file =
         b"SITEMAP: https://b.test/1.xml\nUser-agent: Other\nSitemap: /2.xml # ours\nSitemap:\nSitemap: ftp://a.test/";

@@ -12,6 +12,10 @@ use crate::text::excerpt;
 
 const DEEPEST: usize = 64;
 
+/// Every relative URL repeats its base. The repeats may come to this many times the document so far, and a little more.
+const MOST_SWELLING: u64 = 8;
+const SPARE: u64 = 1 << 20;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
     Pages,
@@ -27,6 +31,8 @@ struct Document {
     /// Each open element's name, and what a relative URL in it starts from if it changes that.
     open: Vec<(String, Option<Target>)>,
     draft: Option<Draft>,
+    /// The bytes of the bases that relative URLs have repeated.
+    repeated: u64,
 }
 
 /// An entry whose end has not come yet.
@@ -43,6 +49,9 @@ pub fn read(url: &Target, xml: impl BufRead, mut visit: impl FnMut(Entry)) -> Re
     reader.config_mut().allow_dangling_amp = true;
     let (mut document, mut buffer, mut text) = (None::<Document>, Vec::new(), String::new());
     loop {
+        if document.as_ref().is_some_and(|it| it.repeated > SPARE + MOST_SWELLING * reader.buffer_position()) {
+            return Err(Fault::Swollen);
+        }
         buffer.clear();
         let event = reader.read_event_into(&mut buffer).map_err(|error| Fault::Damaged(excerpt(&error.to_string())))?;
         match (event, &mut document) {
@@ -90,6 +99,7 @@ impl Document {
             prefix: name.strip_suffix(local).unwrap_or_default().to_owned(),
             open: Vec::new(),
             draft: None,
+            repeated: 0,
         })
     }
 
@@ -99,7 +109,7 @@ impl Document {
         }
         let name = tag.name().into_inner();
         let name = name.strip_prefix(&self.prefix).unwrap_or(name).to_ascii_lowercase();
-        let base = attribute(tag, "xml:base").and_then(|base| self.base(url).join(&base).ok());
+        let base = attribute(tag, "xml:base").and_then(|base| self.resolve(url, &base));
         let starts_entry = matches!(
             (self.form, name.as_str()),
             (Form::Pages, "url") | (Form::Index, "sitemap") | (Form::Rss, "item") | (Form::Atom, "entry")
@@ -109,7 +119,7 @@ impl Document {
         self.open.push((name, base));
 
         let (depth, href) = (self.open.len(), is_own_link.then(|| attribute(tag, "href")).flatten());
-        let link = href.map(|href| located(&href, self.base(url).join(&href).ok()));
+        let link = href.map(|href| located(&href, self.resolve(url, &href)));
         match &mut self.draft {
             None if starts_entry => self.draft = Some(Draft { depth, ..Draft::default() }),
             Some(draft) if depth == draft.depth + 1 && draft.location.is_none() => draft.location = link,
@@ -131,7 +141,7 @@ impl Document {
         }
         let draft = self.draft.as_mut().filter(|draft| depth == draft.depth + 1)?;
         // URLs should be absolute. A path from the root is plain enough, but any words would pass for a relative one.
-        let locate = || located(text, if text.starts_with('/') { url.join(text).ok() } else { text.parse().ok() });
+        let locate = || located(text, if text.starts_with('/') { from_root(url, text) } else { text.parse().ok() });
         match (self.form, name.as_str()) {
             (Form::Pages | Form::Index, "loc") | (Form::Rss, "link") => draft.location = Some(locate()),
             (Form::Rss, "guid") if draft.location.is_none() => draft.location = Some(locate()),
@@ -140,9 +150,19 @@ impl Document {
         None
     }
 
-    fn base<'a>(&'a self, url: &'a Target) -> &'a Target {
-        self.open.iter().rev().find_map(|(_, base)| base.as_ref()).unwrap_or(url)
+    fn resolve(&mut self, url: &Target, reference: &str) -> Option<Target> {
+        let base = self.open.iter().rev().find_map(|(_, base)| base.as_ref()).unwrap_or(url);
+        if ["/", "http://", "https://"].iter().any(|start| reference.starts_with(start)) {
+            return from_root(base, reference);
+        }
+        self.repeated += base.written().as_str().len() as u64;
+        base.join(reference).ok()
     }
+}
+
+/// For a reference that takes nothing from the path of `base`, however long that is.
+fn from_root(base: &Target, reference: &str) -> Option<Target> {
+    base.origin().file("/").join(reference).ok()
 }
 
 fn attribute(tag: &BytesStart<'_>, name: &str) -> Option<String> {

@@ -1,10 +1,11 @@
 //! What a response says about the pace: its status, `Retry-After`, and the RateLimit headers.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName, StatusCode};
-use sfv::{Dictionary, Item, List, ListEntry, Parser};
+use sfv::{Dictionary, Item, ItemSerializer, List, ListEntry, Parser};
 
 use super::Moment;
 
@@ -79,9 +80,12 @@ fn in_list(headers: &HeaderMap) -> Vec<(u64, Duration)> {
         list.into_iter().filter_map(|entry| if let ListEntry::Item(item) = entry { Some(item) } else { None }).collect()
     };
     let parameter = |item: &Item, key: &str| count(item.params.get(key)?);
-    let policies = items("ratelimit-policy");
+    let name = |item: &Item| ItemSerializer::new(&item.bare_item).finish();
+    // Reversed, so that the first of a name stands.
+    let windows: HashMap<_, _> =
+        items("ratelimit-policy").iter().rev().map(|policy| (name(policy), parameter(policy, "w"))).collect();
     let quota = |limit: &Item| {
-        let window = || parameter(policies.iter().find(|policy| policy.bare_item == limit.bare_item)?, "w");
+        let window = || *windows.get(&name(limit))?;
         Some((parameter(limit, "r")?, Duration::from_secs(parameter(limit, "t").or_else(window)?)))
     };
     items("ratelimit").iter().filter_map(quota).collect()
@@ -158,6 +162,14 @@ mod tests {
         }
         let heeded = [200, 302, 403, 429, 500].map(|status| heard(status, "retry-after: 3").retry_after.is_some());
         assert_eq!(heeded, [false, true, true, true, true]);
+    }
+
+    #[test]
+    fn each_of_thousands_of_quotas_finds_the_first_policy_of_its_name() {
+        let list = |item: fn(u64) -> String| (1..=2000).map(item).collect::<Vec<_>>().join(",");
+        let (limits, policies) = (list(|n| format!("p{n};r={}", 2000 - n)), list(|n| format!("p{n};w={n}")));
+        let lines = format!("ratelimit: {limits}\nratelimit-policy: {policies},p2000;w=1");
+        assert_eq!(heard(200, &lines).quota, Some((0, Duration::from_secs(2000))));
     }
 
     #[test]
