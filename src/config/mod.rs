@@ -7,6 +7,7 @@ mod files;
 mod identity;
 mod keys;
 mod mistake;
+mod nesting;
 mod pace;
 mod payments;
 mod retention;
@@ -158,6 +159,7 @@ pub fn schema() -> schemars::Schema {
 }
 
 fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<Loaded, Mistake> {
+    nesting::check(&text)?;
     let mut keys: PolicyKeys = serde_yaml::from_str::<Option<_>>(&text)?.unwrap_or_default();
     if let Some(version) = keys.version.filter(|version| *version != 1) {
         return Err(Mistake::at("version", format!("this release reads version 1, not {version}")));
