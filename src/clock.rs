@@ -4,6 +4,9 @@
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
+use governor::RateLimiter;
+use governor::middleware::NoOpMiddleware;
+use governor::state::{InMemoryState, NotKeyed};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -65,6 +68,9 @@ impl Clock {
         tokio::time::sleep(moment.saturating_sub(self.now())).await;
     }
 }
+
+/// One fixed rate, kept by this clock.
+pub type Limiter = RateLimiter<NotKeyed, InMemoryState, Clock, NoOpMiddleware<Moment>>;
 
 impl governor::clock::Clock for Clock {
     type Instant = Moment;

@@ -37,6 +37,7 @@ mod media; // from the bytes of an image, PDF or EPUB to its metadata
 mod sitemap; // sitemaps, their indexes, and feeds
 mod page; // from body bytes to facts
 mod robots; // RFC 9309
+mod pem_text; // keys and certificates, written out
 mod hours; // a stretch of each day
 mod purpose; // what a crawl is for
 mod target; // the URL, parsed once

@@ -6,13 +6,11 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use aws_lc_rs::signature::Ed25519KeyPair;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::disk;
 use crate::signature::Key;
+use crate::{disk, pem_text};
 
 /// The key that signs, which is made if there is none.
 pub fn current(certs: &Path) -> anyhow::Result<Key> {
@@ -47,10 +45,10 @@ fn read(path: &Path) -> anyhow::Result<Key> {
 
 /// In PKCS#8 version 1, since OpenSSL 3.0 reads no other. A key that another command has just made is kept.
 fn create(certs: &Path, path: &Path) -> anyhow::Result<()> {
-    let der = BASE64_STANDARD.encode(Ed25519KeyPair::generate()?.to_pkcs8v1()?);
+    let key = pem_text::block("PRIVATE KEY", Ed25519KeyPair::generate()?.to_pkcs8v1()?.as_ref());
     disk::create_private_folder(certs)?;
     let mut file = tempfile::NamedTempFile::new_in(certs)?;
-    write!(file, "-----BEGIN PRIVATE KEY-----\n{der}\n-----END PRIVATE KEY-----\n")?;
+    file.write_all(key.as_bytes())?;
     file.as_file().sync_all()?;
     match file.persist_noclobber(path) {
         Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error.into()),

@@ -24,6 +24,7 @@ mod product {
     pub mod sitemap;
     pub mod page;
     pub mod robots;
+    pub mod pem_text;
     pub mod hours;
     pub mod purpose;
     pub mod target;

@@ -4,13 +4,12 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::ensure;
-use aws_lc_rs::constant_time::verify_slices_are_equal;
-use aws_lc_rs::digest::{Digest, SHA256, digest};
-use base64::prelude::*;
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode, header};
 
 use super::reply::Denial;
+use crate::policy::basic;
+use crate::policy::client::Digest;
 use crate::target::Host;
 
 /// Guesses are not slowed down, so a shorter token draws a warning.
@@ -36,25 +35,19 @@ impl Token {
         if token.len() < SOUND_LENGTH {
             tracing::warn!("the admin token is short enough to guess; make one with `openssl rand -hex 32`");
         }
-        Ok(Self(digest(&SHA256, token.as_bytes())))
+        Ok(Self(Digest::of(token.as_bytes())))
     }
 
     /// As a bearer token, or as the password of any user, which a browser knows how to ask for.
     fn is_shown_in(&self, headers: &HeaderMap) -> bool {
         let shown = || {
-            let (scheme, value) =
-                str::from_utf8(headers.get(header::AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
-            match scheme.to_ascii_lowercase().as_str() {
-                "bearer" => Some(value.trim().to_owned()),
-                "basic" => Some(
-                    String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?.split_once(':')?.1.to_owned(),
-                ),
-                _ => None,
+            let value = str::from_utf8(headers.get(header::AUTHORIZATION)?.as_bytes()).ok()?;
+            match value.split_once(' ')? {
+                (scheme, token) if scheme.eq_ignore_ascii_case("bearer") => Some(Digest::of(token.trim().as_bytes())),
+                _ => basic::decode(value).map(|(_, password)| Digest::of(&password)),
             }
         };
-        shown().is_some_and(|shown| {
-            verify_slices_are_equal(digest(&SHA256, shown.as_bytes()).as_ref(), self.0.as_ref()).is_ok()
-        })
+        shown() == Some(self.0)
     }
 }
 
@@ -101,6 +94,8 @@ fn names_loopback(headers: &HeaderMap) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::*;
+
     use super::*;
 
     const TOKEN: &str = "open:sesame-0123456789";

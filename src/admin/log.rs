@@ -9,7 +9,6 @@ use indicatif::ProgressBar;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::Semaphore;
@@ -19,7 +18,7 @@ use super::row::Row;
 use super::{parameter, parameters};
 use crate::audit::Audit;
 use crate::audit::events::Decision;
-use crate::audit::read::{Filter, Source};
+use crate::audit::read::{Filter, Source, code};
 use crate::config::{Scalar, Site};
 use crate::disk::unblock;
 use crate::policy::Reason;
@@ -137,8 +136,8 @@ fn narrow(filter: &mut Filter, name: &str, value: &str) -> Result<(), String> {
         "host" => filter.hosts.push(Site::parse(value)?.0),
         "url" => filter.url = Some(value.to_owned()),
         "client" => filter.clients.push(value.to_owned()),
-        "decision" => filter.decisions.push(code::<Decision>(value)?),
-        "reason" => filter.reasons.push(code::<Reason>(value)?),
+        "decision" => filter.decisions.push(code::<Decision>(value).map_err(|error| error.to_string())?),
+        "reason" => filter.reasons.push(code::<Reason>(value).map_err(|error| error.to_string())?),
         "id" => filter.id = Some(value.parse().map_err(|_| "write the whole Politegate-Id of a response")?),
         _ => return Err("there is no such condition".to_owned()),
     }
@@ -148,10 +147,4 @@ fn narrow(filter: &mut Filter, name: &str, value: &str) -> Result<(), String> {
 fn time(text: &str) -> Result<Timestamp, &'static str> {
     let in_utc = |_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?);
     text.parse().or_else(in_utc).map_err(|_| "write a time such as 2027-01-05T14:30")
-}
-
-fn code<T: DeserializeOwned>(text: &str) -> Result<String, String> {
-    let code = text.to_lowercase();
-    let known: Result<T, serde::de::value::Error> = T::deserialize(code.as_str().into_deserializer());
-    known.map(|_| code).map_err(|error| error.to_string())
 }

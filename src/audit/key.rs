@@ -9,10 +9,10 @@ use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use pem::{EncodeConfig, LineEnding, Pem};
+use pem::Pem;
 use serde::{Deserialize, Serialize};
 
-use crate::disk;
+use crate::{disk, pem_text};
 
 pub const PUBLIC_KEY_FILE: &str = "audit.pub";
 
@@ -34,7 +34,7 @@ impl SigningKey {
         let (private, public) = (folder.join("audit.key"), folder.join(PUBLIC_KEY_FILE));
         if !private.exists() {
             let document = Ed25519KeyPair::generate_pkcs8v1(&SystemRandom::new())?;
-            disk::write_durably(&private, encode("PRIVATE KEY", document.as_ref()).as_bytes(), disk::PRIVATE)
+            disk::write_durably(&private, pem_text::block("PRIVATE KEY", document.as_ref()).as_bytes(), disk::PRIVATE)
                 .with_context(|| format!("cannot write {}", private.display()))?;
         }
         let pair = read(&private, "PRIVATE KEY")?.first().and_then(|der| Ed25519KeyPair::from_pkcs8(der).ok());
@@ -43,7 +43,7 @@ impl SigningKey {
         let mut known = if public.exists() { read(&public, "PUBLIC KEY")? } else { Vec::new() };
         if !known.contains(&der) {
             known.push(der.clone());
-            let text: String = known.iter().map(|der| encode("PUBLIC KEY", der)).collect();
+            let text: String = known.iter().map(|der| pem_text::block("PUBLIC KEY", der)).collect();
             disk::write_durably(&public, text.as_bytes(), disk::PUBLIC)
                 .with_context(|| format!("cannot write {}", public.display()))?;
         }
@@ -80,8 +80,4 @@ fn read(path: &Path, label: &str) -> anyhow::Result<Vec<Vec<u8>>> {
         .and_then(|bytes| pem::parse_many(&*encoding_rs::UTF_8.decode(&bytes).0).map_err(io::Error::other))
         .with_context(|| format!("cannot read the key in {}", path.display()))?;
     Ok(blocks.into_iter().filter(|block| block.tag() == label).map(Pem::into_contents).collect())
-}
-
-fn encode(label: &str, der: &[u8]) -> String {
-    pem::encode_config(&Pem::new(label, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
 }

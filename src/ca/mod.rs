@@ -7,18 +7,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
-use base64::prelude::*;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use rcgen::{CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose};
 use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, UnixTime};
+use rustls::pki_types::{PrivatePkcs8KeyDer, UnixTime};
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use rustls::{RootCertStore, ServerConfig};
 use time::{Duration, OffsetDateTime};
 
 use self::files::Signer;
+use crate::pem_text;
 use crate::target::Host;
 
 /// Far under what any browser allows, a limit that keeps falling.
@@ -63,11 +63,7 @@ impl Authority {
 
     /// The certificate that clients have to trust. It is written afresh, as a user's file may hold a key too.
     pub fn pem(&self) -> String {
-        let block = |der: &CertificateDer| {
-            let lines: Vec<_> = der.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk)).collect();
-            format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
-        };
-        self.signer.chain.iter().map(block).collect()
+        pem_text::certificates(&self.signer.chain)
     }
 
     pub fn expiry_warning(&self, now: OffsetDateTime) -> Option<String> {

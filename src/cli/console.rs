@@ -1,5 +1,6 @@
 //! What a person at a terminal sees. All that came from outside goes through [`printable`].
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -54,6 +55,14 @@ pub fn follow(mut live: Receiver<Live>) {
             }
         }
     });
+}
+
+/// `1 file`, `2 files`.
+pub fn counted(count: impl Display, thing: &str) -> String {
+    match count.to_string().as_str() {
+        "1" => format!("1 {thing}"),
+        count => format!("{count} {thing}s"),
+    }
 }
 
 pub fn decision(decision: Decision) -> String {

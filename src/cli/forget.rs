@@ -1,5 +1,6 @@
 //! `politegate forget`
 
+use super::console::counted;
 use super::remote::Remote;
 use super::state::{Access, StateFlags};
 use super::{Exit, Session};
@@ -27,8 +28,7 @@ impl Forget {
                 site::forget_stored(&store, &Verdicts::new(store.clone()), &audit, &host).await?
             }
         };
-        let plural = |count| if count == 1 { "" } else { "s" };
-        show!("forgot {files} site file{} and {verdicts} verdict{} of {host}", plural(files), plural(verdicts))?;
+        show!("forgot {} and {} of {host}", counted(files, "site file"), counted(verdicts, "verdict"))?;
         Ok(Exit::FINE)
     }
 }

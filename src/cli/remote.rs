@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::state::Owner;
-use crate::policy::access::basic;
+use crate::policy::basic;
 use crate::proxy::control::{Command, PATH, Status};
 use crate::text::printable;
 
@@ -30,8 +30,8 @@ impl Remote {
     }
 
     pub fn at(proxy: &Url) -> Self {
-        let basic =
-            (!proxy.username().is_empty()).then(|| basic(proxy.username(), proxy.password().unwrap_or_default()));
+        let basic = (!proxy.username().is_empty())
+            .then(|| basic::from_url(proxy.username(), proxy.password().unwrap_or_default()));
         Self::new(proxy.origin().ascii_serialization(), basic.map(|basic| (header::PROXY_AUTHORIZATION, basic)))
     }
 

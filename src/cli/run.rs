@@ -2,6 +2,7 @@
 
 use url::Url;
 
+use super::console::counted;
 use super::remote::{Remote, proxy_url};
 use super::tool::Tool;
 use super::{Exit, Session};
@@ -46,12 +47,7 @@ impl Run {
 
     fn summarise(&self, tally: &Tally) {
         let stopped: String = tally.stopped.iter().map(|(reason, count)| format!(", {count} {reason}")).collect();
-        let (count, whose) =
-            (tally.requests(), if self.proxy.is_some() { " from all the proxy's clients" } else { "" });
-        say!(
-            "politegate: {count} request{}{whose}: {} allowed{stopped}",
-            if count == 1 { "" } else { "s" },
-            tally.allowed
-        );
+        let whose = if self.proxy.is_some() { " from all the proxy's clients" } else { "" };
+        say!("politegate: {}{whose}: {} allowed{stopped}", counted(tally.requests(), "request"), tally.allowed);
     }
 }

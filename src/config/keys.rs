@@ -1,7 +1,5 @@
 //! The shape of a policy file. The comments on its keys are the descriptions in `policy schema`.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -9,11 +7,13 @@ use serde::Deserialize;
 
 use super::clients::ClientKeys;
 use super::content::{AccessKeys, RegistryKeys, SignalKeys};
+use super::limits::LimitKeys;
+use super::network::NetworkKeys;
 use super::pace::PaceKeys;
 use super::payments::{PaymentKeys, SigningKeys, SitePaymentKeys, SiteSigningKeys};
 use super::retention::AuditKeys;
 use super::scope::ScopeKeys;
-use super::values::{Cidr, Email, Note, Place, Prose, Site, Size, Span, Token, Version, WebAddress};
+use super::values::{Email, Note, Place, Prose, Site, Span, Token, Version, WebAddress};
 use super::via::Via;
 use crate::policy::Handling;
 use crate::policy::payment::Broker;
@@ -159,43 +159,6 @@ pub struct SiteKeys {
     /// Who sells these hosts' pages.
     pub broker: Option<Broker>,
     pub signing: Option<SiteSigningKeys>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "keys and values, such as `allow_private: [10.20.0.0/16]`")]
-pub struct NetworkKeys {
-    /// Non-public addresses that may be reached.
-    pub allow_private: Vec<Cidr>,
-    /// Addresses to use instead of DNS. A host covers its subdomains.
-    #[schemars(with = "BTreeMap<String, IpAddr>")]
-    pub resolve: BTreeMap<Site, IpAddr>,
-    /// PEM files of certificate authorities to trust besides the system's.
-    pub extra_roots: Vec<PathBuf>,
-    /// The parent proxy that sites are reached through.
-    pub via: Option<Via>,
-    /// The addresses that sites see, behind NAT or a parent proxy. They go into the records and `identity export`.
-    pub public_ips: Vec<Cidr>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "keys and values, such as `connect: 10s`")]
-pub struct LimitKeys {
-    /// For the look-up, the connection and the TLS handshake together.
-    pub connect: Option<Span>,
-    /// From the end of the request to the response's head.
-    pub response_head: Option<Span>,
-    /// How long a body, or a client's connection, may stand still.
-    pub silence: Option<Span>,
-    /// How long a body is held for its verdict.
-    pub hold: Option<Span>,
-    /// How much of a page or other text is inspected, decoded.
-    pub page: Option<Size>,
-    /// How much of an image, a PDF or an EPUB is inspected.
-    pub file: Option<Size>,
-    /// The memory for all the bodies that are held at one time.
-    pub held: Option<Size>,
-    /// How many connections from scrapers are served at one time.
-    pub connections: Option<std::num::NonZeroUsize>,
 }
 
 /// Taking out the last client must not open the proxy to all.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::via::without_passwords;
+use super::secrets::masked;
 use crate::text::printable;
 
 /// Something wrong at one key, such as `sites[0].pace.interval`.
@@ -134,9 +134,9 @@ impl fmt::Display for Mistake {
             (None, _) => {}
         }
         if !self.key.is_empty() {
-            write!(f, "{}: ", printable(&without_passwords(&self.key)))?;
+            write!(f, "{}: ", printable(&masked(&self.key)))?;
         }
-        f.write_str(&printable(&without_passwords(&self.problem)))
+        f.write_str(&printable(&masked(&self.problem)))
     }
 }
 

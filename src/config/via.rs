@@ -1,29 +1,24 @@
-//! `network.via` and `sites[].via`, and how their passwords are kept out of all that is logged or shown.
+//! `network.via` and `sites[].via`: the parent proxies, and their passwords.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use base64::prelude::*;
 use http::HeaderValue;
 use percent_encoding::percent_decode_str;
-use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 
-use super::Mistake;
 use super::files::Files;
 use super::keys::{PolicyKeys, SiteKeys};
 use super::values::Site;
+use super::{Mistake, secrets};
 use crate::policy::pace::By;
 use crate::policy::parent::{Dns, Parent, Parents};
-use crate::policy::{Policy, SiteRules};
+use crate::policy::{Policy, SiteRules, basic};
 use crate::target::Origin;
-
-const MASKED: &str = "://***@";
 
 #[derive(JsonSchema)]
 #[schemars(untagged)]
@@ -86,7 +81,7 @@ pub fn build(keys: &PolicyKeys, files: &mut Files, text: &mut String) -> Result<
     }
     // One may be the start of another, if that has an @ in it.
     userinfos.sort_by_key(|written| std::cmp::Reverse(written.len()));
-    *text = without_passwords(&userinfos.iter().fold(text.clone(), |text, it| text.replace(it, MASKED))).into_owned();
+    *text = userinfos.iter().fold(text.clone(), |text, it| text.replace(it, secrets::USERINFO));
     Ok(parents)
 }
 
@@ -108,13 +103,6 @@ pub fn check_pace(entries: &[SiteKeys], policy: &Policy) -> Result<(), Mistake> 
 
 fn looks_up(parent: &Option<Arc<Parent>>) -> bool {
     parent.as_ref().is_some_and(|parent| parent.dns == Dns::Parent)
-}
-
-/// Masks the password of any URL, such as one in a comment or at the wrong key.
-pub fn without_passwords(text: &str) -> Cow<'_, str> {
-    #[allow(clippy::unwrap_used, reason = "a fixed pattern")]
-    static USERINFO: LazyLock<Regex> = LazyLock::new(|| Regex::new("://[^ \t\n/:]*:[^ \t\n\"']*@").unwrap());
-    USERINFO.replace_all(text, MASKED)
 }
 
 /// The proxy, and what stands before the `@`. An error never quotes the URL.
@@ -142,7 +130,7 @@ impl ViaKeys {
             Some(Ok((user, password))) => (user, Some(password)),
             Some(Err(user)) => (user, None),
             None if self.password_env.is_none() && self.password_file.is_none() => return Ok(None),
-            None => return Err(Mistake::at(key, "a password needs its user; write the URL as http://USER@HOST:PORT")),
+            None => return Err(Mistake::at(key, "a password needs its user; in the URL, put USER@ before the host")),
         };
         let kept = |password: Option<String>, name: &str, place: String| {
             let password = password.map(|password| password.trim().to_owned()).filter(|password| !password.is_empty());
@@ -159,11 +147,10 @@ impl ViaKeys {
             }
             _ => return Err(Mistake::at(key, "give the password once: in the URL, password_env or password_file")),
         };
-        let pair: Vec<u8> = percent_decode_str(user).chain(*b":").chain(password).collect();
-        let mut basic = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(pair)))
+        let mut value = HeaderValue::try_from(basic::encode(percent_decode_str(user), password))
             .map_err(|error| Mistake::at(key, error.to_string()))?;
-        basic.set_sensitive(true);
-        Ok(Some(basic))
+        value.set_sensitive(true);
+        Ok(Some(value))
     }
 }
 

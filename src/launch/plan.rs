@@ -11,6 +11,7 @@ use url::{Position, Url};
 
 use super::trust::{JAVA_PASSWORD, Trust};
 use super::{bypass, words};
+use crate::disk::{PRIVATE, PUBLIC};
 
 /// Without the last two, aiohttp would open its WebSockets directly.
 const PROXY_VARIABLES: [&str; 8] =
@@ -24,8 +25,6 @@ const PYTHON: &str = "politegate-python";
 const PRELOAD: &str = "politegate-preload.cjs";
 const BUNDLE: &str = "ca-bundle.pem";
 
-const PUBLIC: u32 = 0o644;
-const PRIVATE: u32 = 0o600;
 const PROGRAM: u32 = 0o755;
 
 /// The variables to set and the files to write.

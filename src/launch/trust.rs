@@ -9,6 +9,8 @@ use p12_keystore::{Certificate, KeyStore, KeyStoreEntry};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
+use crate::pem_text;
+
 /// The format demands a password, though the store holds nothing secret. This is Java's customary one.
 pub const JAVA_PASSWORD: &str = "changeit";
 
@@ -34,17 +36,8 @@ impl Trust {
         Ok(Self { certificates, key_hash })
     }
 
-    pub fn pem_bundle(&self) -> Vec<u8> {
-        let mut bundle = Vec::new();
-        for certificate in &self.certificates {
-            bundle.extend(b"-----BEGIN CERTIFICATE-----\n");
-            for line in BASE64_STANDARD.encode(certificate).as_bytes().chunks(64) {
-                bundle.extend_from_slice(line);
-                bundle.push(b'\n');
-            }
-            bundle.extend(b"-----END CERTIFICATE-----\n");
-        }
-        bundle
+    pub fn pem_bundle(&self) -> String {
+        pem_text::certificates(&self.certificates)
     }
 
     /// A PKCS#12 trust store. Stretching a public password would only slow every start.
@@ -73,7 +66,7 @@ pub mod tests {
         let (ours, other) = (ca(), ca());
         let roots = [&other, &ours, &other].map(|pem| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap());
         let trust = Trust::new(&ours, roots.into()).unwrap();
-        assert_eq!(trust.pem_bundle(), (ours + &other).into_bytes());
+        assert_eq!(trust.pem_bundle(), ours + &other);
         let store = KeyStore::from_pkcs12(&trust.java_store().unwrap(), JAVA_PASSWORD, Pkcs12ImportPolicy::Strict);
         assert_eq!(store.unwrap().entries_len(), 2);
     }

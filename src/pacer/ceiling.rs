@@ -3,20 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use governor::middleware::NoOpMiddleware;
-use governor::state::{InMemoryState, NotKeyed};
-use governor::{Quota, RateLimiter};
+use governor::Quota;
 use tokio::sync::Mutex;
 
 use super::Permit;
 use super::lane::Lane;
-use crate::clock::Clock;
+use crate::clock::{Clock, Limiter};
 use crate::policy::pace::{Claim, Interval, Kind, Moment, Settings, Ticket, with_margin};
 use crate::policy::{Reason, Refusal};
 
 const LAST_CHANCE: Duration = Duration::from_secs(1);
-
-type Limiter = RateLimiter<NotKeyed, InMemoryState, Clock, NoOpMiddleware<Moment>>;
 
 /// A request passes twice. Before it connects, which is where the waiting is done; and as it is sent,
 /// so that handshakes of unequal length cannot bunch the sends.
@@ -31,7 +27,7 @@ pub struct Turnstile(Mutex<Limiter>);
 impl Ceiling {
     pub fn new(gap: Duration, clock: Clock) -> Option<Self> {
         let quota = Quota::with_period(with_margin(gap))?;
-        let turnstile = || Turnstile(Mutex::new(RateLimiter::direct_with_clock(quota, clock)));
+        let turnstile = || Turnstile(Mutex::new(Limiter::direct_with_clock(quota, clock)));
         Some(Self { admission: turnstile(), sending: turnstile() })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use http::header::AsHeaderName;
+use http::header::{AsHeaderName, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
 
 /// Each line of the header `name`. A stray byte does not hide the rest of its line.
@@ -43,6 +43,11 @@ pub fn parameter<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 pub fn essence(media_type: &str) -> String {
     let types = split(media_type, ',').filter_map(|one| one.split([';', ' ']).next());
     types.filter(|essence| essence.contains('/')).last().unwrap_or_default().to_ascii_lowercase()
+}
+
+/// A response's `Content-Type`. Of several lines the last counts, as in a browser.
+pub fn content_type(headers: &HeaderMap) -> Option<&HeaderValue> {
+    headers.get_all(CONTENT_TYPE).iter().next_back()
 }
 
 /// The [`essence`] of a `Content-Type`. Empty if there is none.

@@ -1,13 +1,11 @@
 //! Public data only: the policy's `access`, and what it makes of a request that tries to log in.
 
-use base64::prelude::*;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, header};
-use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Findings, Handling, Reason, Refusal};
+use super::{Findings, Handling, Reason, Refusal, basic};
 use crate::access::credentials;
 use crate::page::decode::{Codings, End};
 
@@ -95,13 +93,7 @@ pub fn move_userinfo(head: &mut Parts) {
         return;
     };
     let (user, password) = userinfo.split_once(':').unwrap_or((userinfo, ""));
-    if let Ok(basic) = HeaderValue::try_from(basic(user, password)) {
+    if let Ok(basic) = HeaderValue::try_from(basic::from_url(user, password)) {
         head.headers.entry(header::AUTHORIZATION).or_insert(basic);
     }
-}
-
-/// Basic credentials from a user name and password as a URL has them.
-pub fn basic(user: &str, password: &str) -> String {
-    let pair: Vec<u8> = percent_decode_str(user).chain(*b":").chain(percent_decode_str(password)).collect();
-    format!("Basic {}", BASE64_STANDARD.encode(pair))
 }

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
-use base64::prelude::*;
 use http::{HeaderMap, header};
 use ipnet::IpNet;
 
-use super::{Policy, Reason, Refusal};
+use super::{Policy, Reason, Refusal, basic};
 use crate::text::excerpt;
 
 /// An entry of `clients`.
@@ -27,7 +26,7 @@ pub struct Account {
     pub policy: Arc<Policy>,
 }
 
-/// The SHA-256 of a password.
+/// The SHA-256 of a password. Two are compared in constant time.
 #[derive(Clone, Copy)]
 pub struct Digest(pub [u8; 32]);
 
@@ -40,11 +39,9 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn of(headers: &HeaderMap) -> Option<Self> {
-        let (scheme, encoded) = headers.get(header::PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        let pair = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-        let mut parts = pair.splitn(2, |byte| *byte == b':');
-        let name = str::from_utf8(parts.next()?).ok().filter(|name| !name.is_empty())?;
-        Some(Self { name: excerpt(name).into(), password: Digest::of(parts.next().unwrap_or_default()) })
+        let (name, password) = basic::decode(headers.get(header::PROXY_AUTHORIZATION)?.to_str().ok()?)?;
+        let name = str::from_utf8(&name).ok().filter(|name| !name.is_empty())?;
+        Some(Self { name: excerpt(name).into(), password: Digest::of(&password) })
     }
 }
 

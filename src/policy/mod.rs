@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod address;
+pub mod basic;
 pub mod block;
 pub mod brake;
 pub mod client;
@@ -35,8 +36,12 @@ pub use self::mode::Mode;
 use self::payment::budget::OwnedBudget;
 pub use self::refusal::{Reason, Refusal};
 use crate::purpose::Purposes;
+use crate::signal::{ai_txt, llms_txt, tdmrep};
 use crate::signature::{Agent, Form};
 use crate::target::Host;
+
+/// The files in which a site states its rules for crawlers.
+pub const SITE_FILES: [&str; 4] = ["/robots.txt", tdmrep::PATH, ai_txt::PATH, llms_txt::PATH];
 
 /// A policy file and the flags laid over it, checked and immutable. Each client has its own, which shares all
 /// that a client cannot change.

@@ -1,6 +1,6 @@
 //! Which bodies name URLs for `linked_only`, and which URLs those are.
 
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderValue};
 
 use super::Limits;
 use super::scope::{Key, Scope};
@@ -45,7 +45,7 @@ impl Source {
 
 impl Naming {
     pub fn of(url: &Target, headers: &HeaderMap) -> Option<Self> {
-        let content_type = headers.get_all(header::CONTENT_TYPE).iter().next_back();
+        let content_type = field::content_type(headers);
         let (media_type, path) = (field::media_type(content_type), url.path().split('?').next().unwrap_or_default());
         // Sitemaps are served under every label that could hold text or gzip, HTML's among them.
         let source = match (Kind::declared(content_type), media_type.as_str()) {

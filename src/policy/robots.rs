@@ -18,7 +18,7 @@ const CONSERVATIVE_DELAY: Duration = Duration::from_secs(10);
 pub const REVIEW_ABOVE: Duration = Duration::from_secs(60);
 
 /// RFC 9309, section 2.4.
-pub const LONGEST_TTL: Duration = Duration::from_secs(24 * 60 * 60);
+const LONGEST_TTL: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {

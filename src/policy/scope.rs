@@ -5,12 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Reason, Refusal};
+use super::{Reason, Refusal, SITE_FILES};
 use crate::sitemap;
 use crate::target::{Host, Origin, Target};
-
-/// What a site publishes for crawlers at a known address, and so needs no link.
-const SITE_FILES: [&str; 5] = ["/robots.txt", sitemap::PATH, "/.well-known/tdmrep.json", "/ai.txt", "/llms.txt"];
 
 /// The default is the whole public web, as often as the scraper likes.
 #[derive(Clone, Debug, Default)]
@@ -77,7 +74,9 @@ impl Scope {
 
     /// Whether it takes the [`Past`] of `target` to judge it.
     pub fn remembers(&self, target: &Target) -> bool {
-        (self.linked_only || self.revisit.is_some()) && !SITE_FILES.contains(&target.path())
+        // What a site publishes for crawlers at a known address needs no link.
+        let is_published = |path| path == sitemap::PATH || SITE_FILES.contains(&path);
+        (self.linked_only || self.revisit.is_some()) && !is_published(target.path())
     }
 
     pub fn check_past(&self, target: &Target, past: &Past, now: Timestamp) -> Result<(), Refusal> {

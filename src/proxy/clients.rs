@@ -6,15 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use governor::middleware::NoOpMiddleware;
-use governor::state::{InMemoryState, NotKeyed};
-use governor::{Quota, RateLimiter};
+use governor::Quota;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 
 use crate::audit::Query;
-use crate::clock::Clock;
+use crate::clock::{Clock, Limiter};
 use crate::policy::client::{self, Credentials};
 use crate::policy::pace::Moment;
 use crate::policy::{Policy, Reason, Refusal};
@@ -26,8 +24,6 @@ const FAILURE_GAP: Duration = Duration::from_secs(2);
 
 /// Timers are too coarse to space requests more finely than this, so that much may go at once.
 const GRAIN: Duration = Duration::from_millis(10);
-
-type Limiter = RateLimiter<NotKeyed, InMemoryState, Clock, NoOpMiddleware<Moment>>;
 
 /// What a connection has told us of itself. Who that makes it depends on the policy of the moment.
 #[derive(Clone)]
@@ -146,7 +142,7 @@ impl Clients {
 
     fn limiter(&self, gap: Duration, burst: NonZeroU32) -> Limiter {
         let quota = Quota::with_period(gap).unwrap_or(Quota::per_second(NonZeroU32::MAX));
-        RateLimiter::direct_with_clock(quota.allow_burst(burst), self.clock)
+        Limiter::direct_with_clock(quota.allow_burst(burst), self.clock)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use http::Method;
 use http::response::Parts;
-use http::{Method, header};
 use parking_lot::Mutex;
 
 use super::Proxy;
@@ -56,7 +56,7 @@ impl Proxy {
             return Ok(());
         }
         let Ok(codings) = Codings::of(&head.headers) else { return Ok(()) };
-        let content_type = head.headers.get_all(header::CONTENT_TYPE).iter().next_back().cloned();
+        let content_type = field::content_type(&head.headers).cloned();
         let is_stylesheet = came_under.is_some() && field::media_type(content_type.as_ref()) == "text/css";
         let declared = Kind::declared(content_type.as_ref());
         if !is_stylesheet && declared.is_some_and(|kind| kind != Kind::Html) {

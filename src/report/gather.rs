@@ -11,7 +11,7 @@ use super::traffic::Traffic;
 use super::words::{self, Measured};
 use super::{Example, Finding, Report, Section, Subject, Totals, Verdict};
 use crate::audit::read::{QueryView, host_of};
-use crate::policy::conduct::SITE_FILES;
+use crate::policy::SITE_FILES;
 use crate::text::{excerpt, printable};
 
 const MOST_EXAMPLES: usize = 5;

@@ -59,11 +59,6 @@ pub fn names_password(letters: &str) -> bool {
     password.is_match(letters)
 }
 
-/// `text` with the secrets masked in each URL that it holds.
-pub fn secrets_in(text: &str) -> Cow<'_, str> {
-    regex!(r#"(?-u:[a-z]+)://[^\s"'}]+"#).replace_all(text, |url: &regex::Captures| secrets(&url[0]).into_owned())
-}
-
 fn is_secret(name: &str) -> bool {
     let decoded = url::form_urlencoded::parse(name.as_bytes()).next().unwrap_or_default().0;
     let name: String = decoded.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();

@@ -12,7 +12,7 @@ use http::uri::{Authority, PathAndQuery, Uri};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub use self::host::Host;
-pub use self::mask::{names_password, secrets_in};
+pub use self::mask::{names_password, secrets as without_secrets};
 pub use self::path::Pattern;
 use crate::text::excerpt;
 

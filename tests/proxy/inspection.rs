@@ -108,14 +108,16 @@ async fn a_tag_within_the_limit_withholds_a_page_that_is_past_it() {
 async fn part_of_a_page_is_always_withheld_but_a_range_that_is_the_whole_page_is_inspected() {
     let part = |range: &str| Reply::html("<p>Free").with_status(206).header("Content-Range", range);
     let several = "--b\r\nContent-Type: text/html\r\nContent-Range: bytes 0-1/9\r\n\r\n<p\r\n--b--\r\n";
+    let relabelled = Reply::typed("video/mp4", several).header("Content-Type", "multipart/byteranges; boundary=b");
     let site = Site::http()
         .with("/front", part("bytes 0-6/99"))
         .with("/rest", part("bytes 92-98/99"))
         .with("/several", Reply::typed("multipart/byteranges; boundary=b", several).with_status(206))
+        .with("/relabelled", relabelled.with_status(206))
         .with("/whole", part("bytes 0-6/7"))
         .with("/video", Reply::typed("video/mp4", "frames").with_status(206).header("Content-Range", "bytes 5-10/99"));
     let gate = Gate::start(&format!("{FAST}access: {{uninspected: allow}}")).await;
-    for path in ["/front", "/rest", "/several"] {
+    for path in ["/front", "/rest", "/several", "/relabelled"] {
         assert_eq!(gate.get(&site.url(path)).await.outcome(), (403, "uninspected"), "{path}");
     }
     let whole = gate.get(&site.url("/whole")).await;

@@ -21,7 +21,7 @@ pub fn drive(input: &[u8]) {
     if let Ok(host) = text.parse::<Host>() {
         check_host(&host);
     }
-    assert!(target::masked(&text).len() < 4096 && !target::secrets_in(&text).contains('\n'));
+    assert!(target::masked(&text).len() < 4096 && !target::without_secrets(&text).contains('\n'));
 
     credentials::in_body(message.content_type(), message.body).into_iter().for_each(check_evidence);
     Credentials::of(&message.headers).iter().for_each(|given| check_evidence(&given.name));

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use jiff::{SignedDuration, Timestamp};
 use memchr::memmem::Finder;
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IntoDeserializer};
 use uuid::Uuid;
 
 use crate::audit::files::{LogFile, day_of, start_of};
@@ -27,6 +28,12 @@ pub struct Filter {
     /// The record's own, or that of one of its findings.
     pub reasons: Vec<String>,
     pub id: Option<Uuid>,
+}
+
+/// A decision or a reason as a filter holds it. A misspelt one would find nothing, which looks like an answer.
+pub fn code<T: DeserializeOwned>(text: &str) -> Result<String, serde::de::value::Error> {
+    let code = text.trim().to_lowercase();
+    T::deserialize(code.as_str().into_deserializer()).map(|_| code)
 }
 
 /// A [`Filter`] made ready for millions of lines.

@@ -9,7 +9,7 @@ mod verify;
 mod view;
 mod walk;
 
-pub use self::filter::{Filter, host_of};
+pub use self::filter::{Filter, code, host_of};
 pub use self::search::Line;
 pub use self::source::Source;
 pub use self::view::{FindingView, QueryView};

@@ -7,12 +7,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use serde::de::{DeserializeOwned, IntoDeserializer};
 use uuid::Uuid;
 
 use crate::audit::Location;
 use crate::audit::events::Decision;
-use crate::audit::read::{Filter, Source};
+use crate::audit::read::{Filter, Source, code};
 use crate::cli::state;
 use crate::config::{Scalar, Site, Span};
 use crate::policy::Reason;
@@ -118,12 +117,6 @@ fn moment(text: &str, into_day: SignedDuration, now: Timestamp) -> Result<Timest
     let ago = || now.checked_sub(Span::parse(text.trim_end_matches("ago").trim()).ok()?.0).ok();
     let time = text.parse().ok().or_else(day).or_else(civil).or_else(ago);
     time.ok_or("write 2027-01-05, \"2027-01-05 14:30\" (UTC), 2027-01-05T14:30+01:00, or 2h for two hours ago")
-}
-
-/// A misspelt code would find nothing, which looks like an answer.
-fn code<T: DeserializeOwned>(text: &str) -> Result<String, serde::de::value::Error> {
-    let code = text.trim().to_lowercase();
-    T::deserialize(code.as_str().into_deserializer()).map(|_| code)
 }
 
 #[cfg(test)]

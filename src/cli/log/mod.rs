@@ -30,7 +30,3 @@ impl LogCommand {
         }
     }
 }
-
-fn counted(count: u64, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
-}

@@ -7,8 +7,8 @@ use anyhow::{Context, ensure};
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 
-use super::counted;
 use crate::audit::{ArchiveChoice, Keeper, Location, PruneOrder, Pruned};
+use crate::cli::console::counted;
 use crate::cli::remote::Remote;
 use crate::cli::state::{Access, StateFlags};
 use crate::cli::{Exit, Session};
@@ -87,14 +87,10 @@ impl Prune {
             }
         };
         pruned.removed.iter().try_for_each(|name| show!("{}", printable(name)))?;
-        let (verb, files) =
-            (if dry_run { "would remove" } else { "removed" }, counted(pruned.removed.len() as u64, "file"));
+        let (verb, files) = (if dry_run { "would remove" } else { "removed" }, counted(pruned.removed.len(), "file"));
         say!("{verb} {files}, {}", HumanBytes(pruned.bytes));
         if let Some(archive) = pruned.archive.filter(|_| pruned.spared > 0) {
-            say!(
-                "kept {} that {archive} has not confirmed; see `log archive`",
-                counted(pruned.spared as u64, "expired file")
-            );
+            say!("kept {} that {archive} has not confirmed; see `log archive`", counted(pruned.spared, "expired file"));
         }
         Ok(Exit::FINE)
     }
@@ -125,7 +121,7 @@ impl Archive {
                 keeper.archive_all(None).await?
             }
         };
-        show!("archived {}", counted(count as u64, "file"))?;
+        show!("archived {}", counted(count, "file"))?;
         Ok(Exit::FINE)
     }
 }

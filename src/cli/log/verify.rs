@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use serde_json::json;
 
-use super::counted;
 use super::flags::{self, SourceFlags};
 use crate::audit::read::Walked;
 use crate::audit::{PUBLIC_KEY_FILE, PublicKey};
 use crate::cli::Exit;
-use crate::cli::console::ALARM;
+use crate::cli::console::{ALARM, counted};
 use crate::disk::unblock;
 use crate::text::printable;
 

@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use crate::cli::Exit;
-use crate::cli::console::ALARM;
+use crate::cli::console::{ALARM, counted};
 use crate::proxy::sitemap::Verdict;
 use crate::sitemap::Hints;
 use crate::target::{Origin, Target};
@@ -129,8 +129,4 @@ impl Report {
     fn warn(&self, text: &str) {
         self.bar.suspend(|| say!("{ALARM}warning:{ALARM:#} {}", printable(text)));
     }
-}
-
-fn counted(count: u64, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

@@ -10,13 +10,9 @@ use http::{HeaderMap, header};
 
 pub use self::persona::Persona;
 use super::pace::{Asked, Moment, Now, Settings};
-use super::{Reason, Refusal, cool_down, headers};
-use crate::signal::{ai_txt, llms_txt, tdmrep};
+use super::{Reason, Refusal, SITE_FILES, cool_down, headers};
 use crate::target::Target;
 use crate::text::span;
-
-/// What a tool has to read to learn the rules, so no rule but the interval binds a request for one.
-pub const SITE_FILES: [&str; 4] = ["/robots.txt", tdmrep::PATH, ai_txt::PATH, llms_txt::PATH];
 
 /// One tool's dealings with one host: a state machine that is told the time and never asks for it.
 #[derive(Debug, Default)]
@@ -49,6 +45,7 @@ impl Conduct {
     /// `subresources` is how many of the URLs that a page embeds may be loaded without a gap.
     pub fn arrive(&mut self, target: &Target, request: &HeaderMap, subresources: u32, at: Now) -> Arrival {
         self.open += 1;
+        // A tool has to read these to learn the rules, so no rule but the interval binds a request for one.
         let site_file = SITE_FILES.iter().position(|path| *path == target.path());
         let last = match site_file {
             _ if self.redirect.take_if(|to| to == target).is_some() => None,

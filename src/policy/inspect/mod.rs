@@ -91,8 +91,7 @@ pub fn head(token: &str, target: &Target, head: &Parts) -> Shown {
 impl Inspection {
     pub fn new(policy: Arc<Policy>, token: Arc<str>, target: Target, head: &Parts) -> Self {
         let Parts { status, headers, .. } = head;
-        // A browser goes by the last.
-        let content_type = headers.get_all(header::CONTENT_TYPE).iter().next_back();
+        let content_type = field::content_type(headers);
         Self {
             policy,
             token,

@@ -22,7 +22,7 @@ impl Range {
         if status != StatusCode::PARTIAL_CONTENT {
             return Self::Whole;
         }
-        if field::media_type(headers.get(header::CONTENT_TYPE)) == "multipart/byteranges" {
+        if field::media_type(field::content_type(headers)) == "multipart/byteranges" {
             return Self::Several;
         }
         let range = field::lines(headers, header::CONTENT_RANGE).next().unwrap_or_default().to_ascii_lowercase();

@@ -1,0 +1,36 @@
+//! Keeps the secrets of a policy out of the log and of error messages.
+
+use regex::{Captures, regex};
+
+use crate::target::without_secrets;
+
+/// What becomes of a URL's user name and password.
+pub const USERINFO: &str = "://***@";
+
+/// `text` without the secrets of its URLs, and without password hashes. It goes by their looks, so that one in a
+/// comment or at the wrong key is found too.
+pub fn masked(text: &str) -> String {
+    // A password that is not escaped may hold what would end a URL, or its host.
+    let text = regex!("://[^ \t\n/:]*:[^ \t\n\"']*@").replace_all(text, USERINFO);
+    let urls = regex!(r#"(?-u:[a-zA-Z]+)://[^\s"'}]*[^\s"'}`]"#);
+    let text = urls.replace_all(&text, |url: &Captures| without_secrets(&url[0]).into_owned());
+    regex!("[0-9A-Fa-f]{64}").replace_all(&text, "***").into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_masked_wherever_they_stand() {
+        for (text, expected) in [
+            ("# was http://me:a/b?c}@a.test:3128", "# was http://***@a.test:3128"),
+            ("{url: HTTPS://hunter2@a.test/?v=2&token=hunter2}", "{url: HTTPS://***@a.test/?v=2&token=***}"),
+            ("`ftp://a.test/?apikey=hunter2` is not a URL", "`ftp://a.test/?apikey=***` is not a URL"),
+            (&format!("# password_sha256: {}", "2b".repeat(32)), "# password_sha256: ***"),
+            ("url: https://a.test:8443/bot # me@a.test", "url: https://a.test:8443/bot # me@a.test"),
+        ] {
+            assert_eq!(masked(text), expected);
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Times, sizes, rates and money.
+
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+
+use super::Scalar;
+use crate::hours::{DAY, Window};
+use crate::policy::pace::Interval;
+use crate::price::Money;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Span(pub Duration);
+
+impl Scalar for Span {
+    const EXPECTED: &str = "a length of time with its unit, such as 500ms, 2s, 5m, 24h or 30d";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        const CENTURY: Duration = Duration::from_secs(100 * 366 * 24 * 60 * 60);
+        // To the parser `5M` is five months, which whoever wrote it is unlikely to have meant.
+        let span = humantime::parse_duration(&text.to_lowercase()).ok().filter(|span| *span <= CENTURY);
+        span.map(Self).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Size(pub usize);
+
+impl Scalar for Size {
+    const EXPECTED: &str = "a size from 4KiB to 64GiB with its unit, such as 512KiB, 8MiB or 1GiB";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let (count, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or_default());
+        let unit = match unit.trim().to_ascii_lowercase().as_str() {
+            "kib" | "kb" | "k" => 1 << 10,
+            "mib" | "mb" | "m" => 1 << 20,
+            "gib" | "gb" | "g" => 1 << 30,
+            _ => 0,
+        };
+        let bytes = count.parse().ok().and_then(|count: u64| count.checked_mul(unit));
+        let bytes = bytes.filter(|bytes| (4 << 10..=64 << 30).contains(bytes)).and_then(|bytes| bytes.try_into().ok());
+        bytes.map(Self).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+/// How long records are kept. `None` is for ever.
+#[derive(Clone, Copy, Debug)]
+pub struct Keep(pub Option<Duration>);
+
+impl Scalar for Keep {
+    const EXPECTED: &str = "a day or more, such as 90d, 6months or 3y, or `forever`";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("forever") {
+            return Ok(Self(None));
+        }
+        let span = Span::parse(text).ok().filter(|span| span.0 >= Duration::from_hours(24));
+        span.map(|span| Self(Some(span.0))).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+/// A rate, as the gap that keeps to it.
+#[derive(Clone, Copy, Debug)]
+pub struct Rate(pub Duration);
+
+impl Scalar for Rate {
+    const EXPECTED: &str = "a rate above zero, such as 10/s, 100/m or 1/5s";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let gap = text.split_once('/').and_then(|(count, per)| {
+            let per = Span::parse(per.trim()).or_else(|_| Span::parse(&format!("1{}", per.trim()))).ok()?;
+            per.0.checked_div(count.trim().parse().ok()?)
+        });
+        gap.filter(|gap| !gap.is_zero()).map(Self).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Gaps(pub Interval);
+
+impl Scalar for Gaps {
+    const EXPECTED: &str = "a length of time with its unit, such as 2s, or a rising range, such as 2s..7s";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let (least, most) = text.split_once("..").unwrap_or((text, text));
+        match (Span::parse(least.trim()), Span::parse(most.trim())) {
+            (Ok(Span(least)), Ok(Span(most))) if least <= most => Ok(Self(Interval { least, most })),
+            _ => Err(Self::not_this(text)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Factor(pub f64);
+
+impl Scalar for Factor {
+    const EXPECTED: &str = "a number above zero, such as 5 or 1.5";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let factor = text.parse::<f64>().ok().filter(|factor| factor.is_finite() && *factor > 0.0);
+        factor.map(Self).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Percent(pub f64);
+
+impl Scalar for Percent {
+    const EXPECTED: &str = "a share above 0% and up to 100%, such as 1% or 0.5%";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let number = text.strip_suffix('%').and_then(|number| Factor::parse(number.trim()).ok());
+        number.filter(|number| number.0 <= 100.0).map(|number| Self(number.0)).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Between(pub Window);
+
+impl Scalar for Between {
+    const EXPECTED: &str = "two different times of day, such as 22:00-06:00";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        // 09:00-09:00 could mean always or never.
+        let window = Window::parse(text).filter(|window| window.length() < DAY || text == "00:00-24:00");
+        window.map(Self).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Zone(pub TimeZone);
+
+impl Scalar for Zone {
+    const EXPECTED: &str = "the IANA name of a time zone, such as Europe/London or UTC";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        TimeZone::get(text).ok().filter(|zone| !zone.is_unknown()).map(Self).ok_or_else(|| Self::not_this(text))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Amount(pub Money);
+
+impl Scalar for Amount {
+    const EXPECTED: &str = "a currency code and a number with at most six decimals, such as USD 0.01";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| Self::not_this(text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_and_rates_need_their_units() {
+        assert_eq!(Span::parse("1.5s").unwrap().0, Duration::from_millis(1500));
+        assert_eq!(Span::parse("5M").unwrap().0, Duration::from_secs(300));
+        assert_eq!(Rate::parse("10/s").unwrap().0, Duration::from_millis(100));
+        assert_eq!(Rate::parse("2 / 5s").unwrap().0, Duration::from_millis(2500));
+        assert!(["2", "-1s", "1000y"].iter().all(|text| Span::parse(text).is_err()));
+        assert!(["10", "0/s", "1/0s"].iter().all(|text| Rate::parse(text).is_err()));
+    }
+}

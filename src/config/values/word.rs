@@ -1,0 +1,58 @@
+//! Names, and other text.
+
+use super::Scalar;
+use crate::policy::client::Digest;
+use crate::target::{Host, Target};
+
+/// Text types that differ only in what they accept.
+macro_rules! text {
+    ($name:ident, $expected:literal, $accepts:expr) => {
+        #[derive(Clone, Debug)]
+        pub struct $name(pub String);
+
+        impl Scalar for $name {
+            const EXPECTED: &str = $expected;
+
+            fn parse(text: &str) -> Result<Self, String> {
+                let accepts: fn(&str) -> bool = $accepts;
+                if !text.is_empty() && accepts(text) { Ok(Self(text.to_owned())) } else { Err(Self::not_this(text)) }
+            }
+        }
+    };
+}
+
+text!(Token, "a product token: a letter, then letters, digits, - or _, such as AcmeBot", |text| {
+    text.starts_with(|c: char| c.is_ascii_alphabetic()) && made_of(text, "-_")
+});
+text!(Version, "a version such as 1.0", |text| made_of(text, ".-_+"));
+text!(Note, "one line of ASCII text, which is all that a User-Agent can carry", |text| {
+    text.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic())
+});
+text!(Email, "an e-mail address such as crawl@acme.example", |text| {
+    let mailbox = text.split_once('@').filter(|(name, _)| !name.is_empty() && made_of(name, ".!#$%&'*+/=?^_`{|}~-"));
+    mailbox.is_some_and(|(_, host)| made_of(host, ".-") && host.parse::<Host>().is_ok())
+});
+text!(WebAddress, "a URL such as https://acme.example/bot", |text| {
+    text.bytes().all(|byte| byte.is_ascii_graphic()) && text.contains("://") && text.parse::<Target>().is_ok()
+});
+text!(ClientName, "a name of up to 64 letters, digits, dots, - or _, such as pricing", |text| {
+    text.len() <= 64 && made_of(text, ".-_")
+});
+text!(Variable, "the name of an environment variable, such as TOLLBIT_API_KEY", |text| made_of(text, "_"));
+text!(Prose, "a few words of explanation", |text| !matches!(text, "~" | "null"));
+
+fn made_of(text: &str, punctuation: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+pub struct PasswordHash(pub Digest);
+
+impl Scalar for PasswordHash {
+    const EXPECTED: &str = "a SHA-256 in 64 hexadecimal digits, as `politegate client add` prints it";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        // What is there instead may be the password itself.
+        let digest = hex::FromHex::from_hex(text).map_err(|_| format!("this is not {}", Self::EXPECTED))?;
+        Ok(Self(Digest(digest)))
+    }
+}
