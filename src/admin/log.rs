@@ -12,13 +12,14 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 use super::reply::{Denial, Reply};
 use super::row::Row;
 use super::{parameter, parameters};
 use crate::audit::Audit;
 use crate::audit::events::Decision;
-use crate::audit::read::{Filter, Source, code};
+use crate::audit::read::{Filter, Search, Source, code};
 use crate::config::{Scalar, Site};
 use crate::disk::unblock;
 use crate::policy::Reason;
@@ -56,9 +57,7 @@ impl Log {
 
     /// The latest queries that match, the newest first.
     pub async fn search(&self, query: &str) -> Result<Reply, Denial> {
-        let filter = filter(query)?;
-        self.read(move |source| {
-            let mut search = source.search("queries", filter, ProgressBar::hidden())?;
+        self.read("queries", filter(query)?, |mut search| {
             let lines = search.latest(PAGE + 1)?;
             let page = lines.iter().rev().take(PAGE);
             let rows: Vec<_> = page.clone().filter_map(|line| line.query().ok().map(Row::from)).collect();
@@ -71,11 +70,11 @@ impl Log {
     /// One query's line, and the robots.txt that it cites.
     pub async fn record(&self, query: &str) -> Result<Reply, Denial> {
         let id = parameter(query, "id").ok_or_else(|| Denial::bad_request("give an id"))?;
-        let (filter, audit) = (filter(query)?, self.audit.clone());
-        self.read(move |source| {
-            let line = source.search("queries", filter, ProgressBar::hidden())?.next();
-            let line =
-                line.ok_or_else(|| Denial::new(StatusCode::NOT_FOUND, format!("this log has no query {id}")))??;
+        let audit = self.audit.clone();
+        self.read("queries", filter(query)?, move |mut search| {
+            let line = search
+                .next()
+                .ok_or_else(|| Denial::new(StatusCode::NOT_FOUND, format!("this log has no query {id}")))??;
             let query = line.query()?;
             let robots = query.robots.rules_hash.as_ref().and_then(|hash| audit.text(hash));
             let robots = robots.as_deref().map(String::from_utf8_lossy);
@@ -88,9 +87,9 @@ impl Log {
     pub async fn reviews(&self) -> Result<Reply, Denial> {
         let since = Some(Timestamp::now().checked_sub(REVIEWED_FOR)?);
         let filter = Filter { since, events: vec!["crawl-delay".to_owned()], ..Filter::default() };
-        self.read(move |source| {
+        self.read("overrides", filter, |search| {
             let mut flagged = HashMap::new();
-            for line in source.search("overrides", filter, ProgressBar::hidden())? {
+            for line in search {
                 match serde_json::from_str::<Delay>(&line?.text) {
                     Ok(delay) if delay.review => drop(flagged.insert(delay.domain.clone(), delay)),
                     Ok(delay) => drop(flagged.remove(&delay.domain)),
@@ -105,12 +104,19 @@ impl Log {
         .await
     }
 
-    async fn read(&self, work: impl FnOnce(Source) -> Result<Reply, Denial> + Send + 'static) -> Result<Reply, Denial> {
+    async fn read(
+        &self,
+        stream: &'static str,
+        filter: Filter,
+        work: impl FnOnce(Search) -> Result<Reply, Denial> + Send + 'static,
+    ) -> Result<Reply, Denial> {
         let (turn, source) = (self.readers.clone().acquire_owned().await?, self.source());
-        // The work goes on if the browser leaves, so the turn goes with it.
+        // If the browser leaves, this future is dropped but the thread is not. It is told, and keeps the turn till it ends.
+        let left = CancellationToken::new();
+        let _tell = left.clone().drop_guard();
         unblock(move || {
             let _turn = turn;
-            work(source)
+            work(source.search(stream, filter, ProgressBar::hidden())?.until(move || left.is_cancelled()))
         })
         .await
     }

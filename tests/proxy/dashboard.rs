@@ -1,12 +1,13 @@
 //! What the dashboard is told, and who may ask. `tests/interop/dashboard.rs` has what it shows.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::budgeted::market;
 use crate::operations::samples;
-use crate::support::{FAST, Gate, Home, Reply, Scraper, Site, paced};
+use crate::support::{FAST, Gate, Home, Reply, Scraper, Site, eventually, paced};
 
 const PRIVATE: &str = "User-agent: *\nDisallow: /private";
 const TOKEN: &str = "0123456789abcdef0123";
@@ -145,6 +146,28 @@ async fn a_search_pages_back_through_the_log_and_leads_to_the_whole_record() {
     let record = api(&gate, &format!("record?id={}", allowed["id"].as_str().unwrap())).await;
     assert_eq!(serde_json::from_str::<Value>(record["line"].as_str().unwrap()).unwrap(), allowed);
     assert_eq!(record["robots_txt"], PRIVATE);
+}
+
+/// One file of the log is a pipe, which has lines for as long as it is read.
+#[cfg(unix)]
+#[tokio::test]
+async fn a_search_stops_reading_when_the_browser_leaves() {
+    use tokio::io::AsyncWriteExt;
+    use tokio::net::{TcpStream, unix::pipe};
+
+    let gate = Gate::start("").await;
+    let path = gate.home.path("state/audit/queries/date=2026-01-05/other-000001.jsonl");
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    assert!(std::process::Command::new("mkfifo").arg(&path).status().unwrap().success());
+
+    let mut browser = TcpStream::connect(gate.admin).await.unwrap();
+    browser.write_all(b"GET /api/search?url=nowhere HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
+    let log = eventually("the file is opened", || pipe::OpenOptions::new().open_sender(&path).ok()).await;
+    let line = br#"{"event":"query","time":"2026-01-05T00:00:00Z","url":"http://a.test/"}"#;
+    let is_closed = || log.try_write(&[line, &b"\n"[..]].concat()).is_err_and(|it| it.kind() == ErrorKind::BrokenPipe);
+    assert!(!is_closed());
+    drop(browser);
+    eventually("the file is closed", || is_closed().then_some(())).await;
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ mod view;
 mod walk;
 
 pub use self::filter::{Filter, code, host_of};
-pub use self::search::Line;
+pub use self::search::{Line, Search};
 pub use self::source::Source;
 pub use self::view::{FindingView, QueryView};
 pub use self::walk::Walked;

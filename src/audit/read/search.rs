@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 use jiff::civil::Date;
@@ -40,6 +40,7 @@ struct Reader {
     sieve: Sieve,
     progress: ProgressBar,
     damaged: u64,
+    is_unwanted: Box<dyn Fn() -> bool + Send>,
 }
 
 /// A place in one instance's files of one day.
@@ -56,11 +57,18 @@ impl Source {
             days.entry(file.day).or_default().push(file);
         }
         progress.set_length(days.values().flatten().map(|file| file.size).sum());
-        Ok(Search { reader: Reader { source: self.clone(), sieve, progress, damaged: 0 }, days, heads: Vec::new() })
+        let reader = Reader { source: self.clone(), sieve, progress, damaged: 0, is_unwanted: Box::new(|| false) };
+        Ok(Search { reader, days, heads: Vec::new() })
     }
 }
 
 impl Search {
+    /// Ends with an error once it `is_unwanted`, also in a long run of lines that do not match.
+    pub fn until(mut self, is_unwanted: impl Fn() -> bool + Send + 'static) -> Self {
+        self.reader.is_unwanted = Box::new(is_unwanted);
+        self
+    }
+
     /// The latest `count` lines, oldest first. It reads back from the last day, and no further than it must.
     pub fn latest(&mut self, count: usize) -> anyhow::Result<Vec<Line>> {
         let (mut days, mut latest) = (std::mem::take(&mut self.days), VecDeque::new());
@@ -118,6 +126,7 @@ impl Reader {
         loop {
             if let Some((file, lines)) = &mut cursor.open {
                 while lines.advance().with_context(|| format!("cannot read {}/{}", self.source, file.name()))? {
+                    ensure!(!(self.is_unwanted)(), "the search was given up");
                     match self.sieve.sift(lines.line()) {
                         Ok(None) => {}
                         Ok(Some(time)) => {
