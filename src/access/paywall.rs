@@ -53,6 +53,8 @@ mod tests {
             ("{'hasPart': [1, -1, 0.5, null, {'cssSelector': '.paid', FREE: 'false'}]}", "an item"),
             ("[{FREE: 'http://schema.org/False', '@type': ['Thing', 'schema:BlogPosting']}]", "BlogPosting"),
             ("{'@type': 'WebPage', 'mainEntity': {'@type': 'Recipe', 'url': '/', FREE: {'@value': false}}}", "Recipe"),
+            ("{'@type': 'Book', FREE: false}", "Book"),
+            ("{'@type': 'Course', FREE: false}", "Course"),
             ("[{'@type': 'VideoObject', FREE: false}, {'@type': 'WebPage'}]", "VideoObject"),
             ("//<![CDATA[\n{'@type': 'Article', 'text': 'a\nb', FREE: false};\n//]]>", "Article"),
         ] {

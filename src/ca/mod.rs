@@ -205,6 +205,20 @@ mod tests {
     }
 
     #[test]
+    fn a_ca_may_be_confined_to_some_names() {
+        let (folder, key) = (tempfile::tempdir().unwrap(), KeyPair::generate().unwrap());
+        let permitted_subtrees = vec![rcgen::GeneralSubtree::DnsName("a.test".to_owned())];
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        params.name_constraints = Some(rcgen::NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
+        let pem = params.self_signed(&key).unwrap().pem();
+        fs::write(folder.path().join("ca.pem"), &pem).unwrap();
+        fs::write(folder.path().join("ca.key"), key.serialize_pem()).unwrap();
+        assert_eq!(Authority::open(folder.path(), NOW).unwrap().pem(), pem);
+    }
+
+    #[test]
     fn an_unusable_ca_is_refused_with_its_cause() {
         let folder = tempfile::tempdir().unwrap();
         let error = |now| format!("{:#}", Authority::open(folder.path(), now).err().unwrap());

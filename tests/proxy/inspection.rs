@@ -42,6 +42,21 @@ async fn every_coding_is_read_and_passed_on_as_it_came() {
 }
 
 #[tokio::test]
+async fn a_window_larger_than_http_allows_is_not_decoded() {
+    // One raw block of 3 bytes, in a frame with a window of 2 to the power of `bits`.
+    let zstd = |bits: u8| [&b"\x28\xb5\x2f\xfd\0"[..], &[(bits - 10) << 3], b"\x19\0\0<p>"].concat();
+    let coded = |coding, body| Reply::typed("text/html", body).header("Content-Encoding", coding);
+    let site = Site::http()
+        .with("/8MiB", coded("zstd", zstd(23)))
+        .with("/16MiB", coded("zstd", zstd(24)))
+        .with("/1GiB", coded("br", b"\x11\xde".into()));
+    let gate = Gate::start(&format!("{FAST}access: {{uninspected: refuse}}")).await;
+    assert_eq!(gate.get(&site.url("/8MiB")).await.outcome(), (200, ""));
+    assert_eq!(gate.get(&site.url("/16MiB")).await.outcome(), (403, "uninspected"));
+    assert!(gate.get(&site.url("/1GiB")).await.text().contains("large-window Brotli"));
+}
+
+#[tokio::test]
 async fn accept_encoding_is_narrowed_to_what_can_be_read() {
     let (gate, site) = (Gate::start(FAST).await, Site::http());
     for (offered, sent) in

@@ -114,6 +114,9 @@ async fn a_record_tells_the_whole_story_and_no_secret() {
     for (field, value) in expected.as_object().unwrap() {
         assert_eq!(&record[field], value, "{field}");
     }
+    let time = record["time"].as_str().unwrap();
+    assert_eq!(time, format!("{:.6}", time.parse::<jiff::Timestamp>().unwrap()));
+    assert_eq!(record["id"].as_str().unwrap().parse::<uuid::Uuid>().unwrap().get_version_num(), 7);
     let own = gate.query_where(|record| record["url"] == site.url("/robots.txt")).await;
     assert_eq!((&own["initiator"], &own["status"]), (&json!("proxy"), &json!(200)));
     let fetch = &gate.home.events("robots", "robots-fetch")[0];
