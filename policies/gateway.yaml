@@ -14,11 +14,10 @@ purposes: [tdm, ai-train, ai-input] # for a client that names none
 #   - {file: blocked.txt, reason: Terms forbid scraping, by: legal@acme.example}
 
 # The first match wins, and no match gets 407. `politegate client add NAME >> this file` adds a team with a password.
-# An entry may also have its own identity, purposes, mode, scope and payments:
-#
+# An entry may also have its own identity, purposes, mode, scope and payments.
+clients:
 #   - name: pricing
 #     from: [10.1.0.0/16]
 #     rate: 50/s
 #     purposes: [tdm]
 #     identity: {note: price index, contact: pricing@acme.example}
-clients:

@@ -147,17 +147,23 @@ pub struct SiteKeys {
     pub intercept: Option<bool>,
     /// The parent proxy for these hosts, or `direct`.
     pub via: Option<Via>,
+    /// Laid over the top-level `robots`, key by key.
     #[serde(default)]
     pub robots: RobotsKeys,
+    /// Laid over the top-level `signals`, key by key.
     #[serde(default)]
     pub signals: SignalKeys,
+    /// Laid over the top-level `access`, key by key.
     #[serde(default)]
     pub access: AccessKeys,
+    /// Laid over the top-level `pace`, key by key.
     #[serde(default)]
     pub pace: PaceKeys,
+    /// The price limit for these hosts.
     pub payments: Option<SitePaymentKeys>,
     /// Who sells these hosts' pages.
     pub broker: Option<Broker>,
+    /// How requests to these hosts are signed.
     pub signing: Option<SiteSigningKeys>,
 }
 

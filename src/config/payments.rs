@@ -53,7 +53,9 @@ pub struct ClientPaymentKeys {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an entry such as `{amount: USD 5, per: day}`")]
 struct BudgetKeys {
+    /// In the currency of `max_price`.
     amount: Amount,
+    /// The period, by UTC.
     per: Per,
     /// Gives each domain, or each client, this much.
     each: Option<Each>,

@@ -92,7 +92,7 @@ struct Totals {
     stopped: u64,
     unread_tunnels: u64,
     /// Sent, but with no `query` record to judge.
-    pub unconcluded: u64,
+    unconcluded: u64,
     failed_handshakes: u64,
     /// For site files. They are in no other figure.
     proxy_requests: u64,

@@ -1,3 +1,6 @@
+mod reference;
+mod schema;
+
 use super::*;
 use crate::policy::Handling;
 
@@ -165,13 +168,6 @@ fn an_untidy_list_blocks_what_a_clean_one_does() {
 }
 
 #[test]
-fn the_default_preset_spells_out_the_defaults() {
-    let spelled =
-        |policy: Arc<Policy>| format!("{:?}", (&policy.identity, policy.purposes, &policy.general, policy.limits));
-    assert_eq!(spelled(policy(PRESETS[0].1)), spelled(policy("# nothing\n")));
-}
-
-#[test]
 fn flags_win_over_the_file() {
     let flags = Flags { contact: Some("me@a.test".into()), name: Some("Mine".into()), ..Flags::default() };
     let yaml = "identity: {name: Theirs, version: 2.10, contact: old@a.test, url: 'https://a.test/bot'}";
@@ -191,13 +187,6 @@ fn each_signal_is_set_by_the_key_of_its_name() {
         let signals = policy(&format!("signals: {{{signal}: record, because: Trial}}")).general.signals;
         let recorded: Vec<_> = Signal::ALL.into_iter().filter(|signal| signals[*signal] == Handling::Record).collect();
         assert_eq!(recorded, [signal]);
-    }
-}
-
-#[test]
-fn every_preset_loads() {
-    for (name, text) in PRESETS {
-        assert_eq!(load_files(&[("policy.yaml", text.as_bytes())]).err(), None, "{name}");
     }
 }
 
@@ -228,6 +217,7 @@ fn a_mistake_in_via_gives_the_fix_and_never_the_password() {
         ),
         ("sites: [{match: [b.test], via: {url: 'http://a.test', dns: parent}}]", "sites[0].via.dns: this loosens"),
         ("pace: {by: address}\nnetwork: {via: {url: 'http://a.test', dns: parent}}", "line 1: pace.by: with `dns"),
+        ("identity: {url: 'ftp://a.test/?token=s3cret'}", "`ftp://a.test/?token=***` is not a URL"),
         ("access: {websockets: allow}", "access.websockets: this loosens a rule"),
     ] {
         let mistake = load_files(&[("policy.yaml", yaml.as_bytes())]).err().unwrap();
