@@ -34,7 +34,7 @@ impl PolicyCommand {
                 let (blocked, sites) = (loaded.policy.blocks.entries().count(), loaded.policy.sites.iter().count());
                 show!("the policy is valid\n{}", console::introduction(&loaded))?;
                 show!("blocked:   {blocked}\nsites:     {sites}\nhash:      {}", loaded.policy.hash)?;
-                loaded.retention.warning().inspect(|warning| say!("warning: {warning}"));
+                loaded.warnings.iter().for_each(|warning| say!("warning: {warning}"));
                 if loaded.lacks_contact() {
                     say!("note: it has no identity.contact or identity.url, so it needs --contact to run");
                 }

@@ -41,7 +41,12 @@ pub fn build(items: Vec<BlockKeys>, policy_file: &str, yaml: &str, files: &mut F
         let Some(path) = &item.file else { continue };
         let (key, name) = (format!("{key}.file"), path.display().to_string());
         let listed = grounds(&name);
-        for (line, entry) in files::entries(&files.read(&key, path)?) {
+        let text = files.read(&key, path)?;
+        // A list may well start out empty, but so does an export that has failed.
+        if files::entries(&text).next().is_none() {
+            files.warnings.push(format!("{key}: {} has no entry, so it blocks nothing", printable(&name)));
+        }
+        for (line, entry) in files::entries(&text) {
             let wrong = |problem: String| Mistake::in_list(&name, line, &key, excerpt(&problem));
             add(Place::parse(entry).map_err(wrong)?, Some(line), &listed);
         }

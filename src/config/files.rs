@@ -20,6 +20,8 @@ pub struct Files {
     folder: PathBuf,
     pub digests: BTreeMap<String, String>,
     pub stamps: Stamps,
+    /// What is odd about them, but allowed.
+    pub warnings: Vec<String>,
 }
 
 /// Some files as they were at one time, to tell when any has changed.
@@ -46,7 +48,7 @@ impl Files {
         let folder = policy.and_then(Path::parent).map(Path::to_owned).unwrap_or_default();
         let mut stamps = Stamps::default();
         policy.into_iter().for_each(|policy| stamps.add(policy));
-        Self { folder, digests: BTreeMap::new(), stamps }
+        Self { folder, digests: BTreeMap::new(), stamps, warnings: Vec::new() }
     }
 
     pub fn read(&mut self, key: &str, path: &Path) -> Result<String, Mistake> {

@@ -36,7 +36,17 @@ impl Mistake {
         if self.file.is_some() || self.key.starts_with("--") {
             return self;
         }
-        Self { line: self.line.or_else(|| line_of(yaml, &self.key)), file: Some(file.to_owned()), ..self }
+        let line = self.line.or_else(|| line_of(yaml, &self.key));
+        let written = line.and_then(|line| yaml.lines().nth(line.checked_sub(1)?)).unwrap_or_default();
+        // What comes along from a web page or a chat, of which the parser sees only the effect.
+        let problem = match self.problem {
+            _ if written.starts_with("```") => "this is a Markdown fence; remove it, and the one at the end".to_owned(),
+            problem if written.contains('\u{a0}') => {
+                format!("{problem}; the line has a no-break space, so retype its spaces")
+            }
+            problem => problem,
+        };
+        Self { key: self.key, problem, line, file: Some(file.to_owned()) }
     }
 }
 

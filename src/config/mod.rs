@@ -62,6 +62,8 @@ pub struct Loaded {
     /// Whether a site's owner is given a way to reach the operator.
     has_contact: bool,
     pub stamps: Stamps,
+    /// What is allowed, but may not be meant.
+    pub warnings: Vec<String>,
 }
 
 impl Loaded {
@@ -174,6 +176,7 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
     Ok(Loaded {
         policy: policy.into(),
         stamps: files.stamps.clone(),
+        warnings: files.warnings.iter().cloned().chain(keys.audit.retention().warning()).collect(),
         source,
         retention: keys.audit.retention(),
         retention_named: keys.audit.named(),

@@ -25,7 +25,7 @@ pub struct ArchiveFlag {
 
 /// The built-in defaults never replace a retention that a policy file has set.
 pub fn adopt_retention(keeper: &Keeper, flags: &Flags, loaded: &Loaded) -> anyhow::Result<()> {
-    loaded.retention.warning().inspect(|warning| tracing::warn!("{warning}"));
+    loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if flags.policy.is_none() {
         return Ok(());
     }

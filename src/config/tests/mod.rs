@@ -88,6 +88,7 @@ fn a_mistake_gives_file_line_key_and_fix() {
         ("block:\n- match: [a.test]", "line 2: block[0]: missing key `reason`"),
         ("block:\n- reason: Terms\n  file: none.txt", "line 3: block[0].file: cannot read none.txt"),
         ("network:\n  extra_roots: [policy.yaml]", "line 2: network.extra_roots[0]: policy.yaml is not a PEM file"),
+        ("```yaml\nversion: 1\n```", "line 1: this is a Markdown fence; remove it"),
         ("pace:\n\tinterval: 2s", "line 2: found character that cannot start any token"),
     ] {
         let error = load_files(&[("policy.yaml", yaml.as_bytes())]).err().unwrap_or_default();
@@ -165,6 +166,25 @@ fn an_untidy_list_blocks_what_a_clean_one_does() {
     let error = with_list(b"a.test\nnot a host\n").err().unwrap();
     assert!(error.starts_with("tos.txt, line 2: block[0].file: `not a host` is not a host"), "{error}");
     assert!(with_list(b"a.test\nb\xfccher.test").err().unwrap().contains("line 2 of tos.txt is not UTF-8"));
+}
+
+#[test]
+fn a_no_break_space_is_named_as_the_cause() {
+    for yaml in ["version:\u{a0}1\nmode: enforce", "pace:\n\u{a0}\u{a0}interval: 2s", "pace: {interval:\u{a0}2s}"] {
+        let error = load_files(&[("policy.yaml", yaml.as_bytes())]).err().unwrap();
+        assert!(error.ends_with("the line has a no-break space, so retype its spaces"), "{error}");
+    }
+}
+
+#[test]
+fn a_list_that_blocks_nothing_draws_a_warning() {
+    let warnings = |list: &[u8]| {
+        load_files(&[("policy.yaml", b"block: [{file: tos.txt, reason: Terms}]"), ("tos.txt", list)]).unwrap().warnings
+    };
+    for list in [&b""[..], b"# reviewed\r\n,,\r\n"] {
+        assert_eq!(warnings(list), ["block[0].file: tos.txt has no entry, so it blocks nothing"]);
+    }
+    assert!(warnings(b"a.test").is_empty());
 }
 
 #[test]
