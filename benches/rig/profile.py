@@ -41,10 +41,10 @@ def sample(row: Row, origin: Server, seconds: float) -> Counter[str]:
     job = row.job if row.job.visits else replace(row.job, seconds=seconds)
     with servers.politegate() as proxy:
         record = ["record", "--quiet", "-e", "cpu-clock", "-g", "-p", str(proxy.pid)]
-        with subprocess.Popen(["perf", *record]) as perf:
+        with subprocess.Popen(["perf", *record, "--output", "perf.data"]) as perf:
             measure(job, proxy, origin)
             perf.send_signal(signal.SIGINT)
-    script = ["perf", "script", "--fields", "ip,sym"]
+    script = ["perf", "script", "--input", "perf.data", "--fields", "ip,sym"]
     stacks = subprocess.run(script, check=True, capture_output=True, text=True).stdout
     samples = (stack.strip().splitlines() for stack in stacks.split("\n\n"))
     return Counter(owner(stack) for stack in samples if stack)

@@ -28,7 +28,7 @@ const LEAF_RENEWAL: Duration = Duration::days(7);
 /// For clients whose clocks are behind.
 const BACKDATING: Duration = Duration::days(1);
 const EXPIRY_WARNING: Duration = Duration::days(30);
-const MOST_LEAVES: u64 = 10_000;
+const MOST_LEAVES: u64 = 4096;
 
 pub struct Authority {
     signer: Signer,

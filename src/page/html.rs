@@ -73,7 +73,8 @@ impl Page {
         let read = tokenizer::run_until(&html, settings, |done| reader.borrow().has_all(&reach, done));
 
         let Reader { mut page, title, .. } = reader.into_inner();
-        page.unread = read.and(microdata::read(&html, &mut page.access_flags)).err();
+        let flagged = if reach.has_microdata { microdata::read(&html, &mut page.access_flags) } else { Ok(()) };
+        page.unread = read.and(flagged).err();
         page.title = tokenizer::shown(&title.unwrap_or_default());
         page.opening = html[..html.floor_char_boundary(OPENING)].to_owned();
         page
@@ -332,6 +333,7 @@ mod tests {
         let piece = prop_oneof![
             3 => (script, prop::sample::select(types.to_vec())).prop_map(|(tag, name)| tag.replace('@', name)),
             2 => "<(meta|MeTa|link|LINK|base)[ \n/]name=a content=b rel=c href=d( e='|>|>|/>)",
+            1 => "<(p|li|me) (itemprop|ItemPROP|mpr)=isAccessibleForFree content=false>",
             6 => "</?(script|title|TITLE|svg|math|style|textarea|select|p)/?>|<!--|-->|<!\\[CDATA\\[|\\]\\]>|['\"<>é\0]",
             4 => (0..3000_usize, "[x é]").prop_map(|(length, filler)| filler.repeat(length)),
             2 => (2000..2050_usize).prop_map(|length| "x".repeat(length)),

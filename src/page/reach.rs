@@ -10,23 +10,28 @@ pub struct Reach {
     pub facts: usize,
     /// Kept apart since only the first title counts, and icons at the foot of a page have titles too.
     pub title: usize,
+    /// Whether any tag may have an `itemprop`.
+    pub has_microdata: bool,
 }
 
 impl Reach {
     #[cfg(any(test, fuzzing))]
-    pub const WHOLE: Self = Self { facts: usize::MAX, title: usize::MAX };
+    pub const WHOLE: Self = Self { facts: usize::MAX, title: usize::MAX, has_microdata: true };
 
     pub fn of(html: &str) -> Self {
         let (html, mut reach) = (html.as_bytes(), Self::default());
-        // A tag's name has one spelling but for its case: character references do not count there.
-        // Given the `<` too, the search would stop at every tag.
-        for name in regex!("(?i-u)meta|link|base|scri|titl").find_iter(html) {
-            let at = name.start();
-            match name.as_bytes()[0].to_ascii_lowercase() {
-                _ if !html[..at].ends_with(b"<") => {}
-                b't' => reach.title = at,
-                b's' if is_plain_script(&html[at - 1..]) => {}
-                _ => reach.facts = at,
+        // A name has one spelling but for its case: character references do not count there. This few pieces, of
+        // three bytes each, are all looked for at once, in one pass of vector instructions.
+        for found in regex!("(?i-u)<me|<li|<ba|<sc|<ti|mpr").find_iter(html) {
+            let (rest, past) = (&html[found.start()..], found.start() + 1);
+            let is =
+                |name: &str| rest.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name.as_bytes()));
+            if is("<meta") || is("<link") || is("<base") || (is("<script") && !is_plain_script(rest)) {
+                reach.facts = past;
+            } else if is("<title") {
+                reach.title = past;
+            } else {
+                reach.has_microdata |= is("mprop");
             }
         }
         reach
@@ -47,7 +52,7 @@ mod tests {
     #[test]
     fn ordinary_scripts_and_icons_do_not_extend_the_reach() {
         let html = "<p><LINK><svg><title></svg><script defer src='a?b&c+d' type=\"module\"></script><script>";
-        assert_eq!(Reach::of(html), Reach { facts: 4, title: 15 });
+        assert_eq!(Reach::of(html), Reach { facts: 4, title: 15, has_microdata: false });
     }
 
     #[test]

@@ -20,7 +20,7 @@ const MOST_TURNED_AWAY: usize = 64;
 /// How long one of them has to say what it wants.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// For the log, the store, the admin port and idle connections to origins.
-const MOST_FILES_SET_ASIDE: u64 = 5120;
+const MOST_FILES_SET_ASIDE: u64 = 3072;
 
 pub struct Capacity {
     open: Arc<AtomicUsize>,
@@ -103,6 +103,6 @@ impl Connection {
 mod tests {
     #[test]
     fn files_are_left_for_origins_and_for_the_proxy_itself() {
-        assert_eq!([1024, 4096, 25_120].map(super::fitting), [384, 1536, 10_000]);
+        assert_eq!([1024, 4096, 23_072].map(super::fitting), [384, 1536, 10_000]);
     }
 }

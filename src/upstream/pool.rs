@@ -14,7 +14,7 @@ use crate::target::Origin;
 
 /// A broad crawl meets far more hosts than a process may have files open. Yet each host that it is busy with
 /// needs a place here, or every paced request would cost both sides a handshake.
-const MOST_ORIGINS: u64 = 4096;
+const MOST_ORIGINS: u64 = 2560;
 const LONGEST_IDLE: Duration = Duration::from_secs(50);
 
 pub struct Pool(Mutex<LruCache<Origin, Vec<(Link, Instant)>>>);
