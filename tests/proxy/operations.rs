@@ -238,3 +238,13 @@ async fn in_json_every_line_of_stderr_is_an_object() {
         assert!(lines.iter().any(said), "{start} in {lines:#?}");
     }
 }
+
+#[tokio::test]
+async fn as_many_threads_serve_as_are_asked_for() {
+    let (gate, site) = (Home::new(FAST).serve(&["--threads", "40"]).await, Site::https());
+    assert_eq!(gate.get(&site.url("/")).await.status, 200);
+    assert!(std::fs::read_dir(format!("/proc/{}/task", gate.pid())).unwrap().count() > 40);
+
+    let (status, _, said) = Home::new(FAST).output(&["serve", "--threads", "0"]);
+    assert!(status == 2 && said.contains("from 1 to 256"), "{said}");
+}

@@ -42,11 +42,13 @@ pub struct Gate {
 pub(super) struct Process(pub Child);
 
 impl Home {
-    /// With `POLITEGATE_TEST_REDIS` set it gets a Redis of its own, so one set of tests serves both back ends.
+    /// With `POLITEGATE_TEST_REDIS` set it gets a Redis of its own, and several threads, so that one set of tests
+    /// serves both back ends and both kinds of runtime.
     pub fn new(policy: &str) -> Self {
         match std::env::var_os("POLITEGATE_TEST_REDIS").map(|_| Redis::start(redis::DURABLE)) {
             Some(redis) => {
-                let home = Self::in_fleet(policy, &redis.url());
+                let mut home = Self::in_fleet(policy, &redis.url());
+                home.set_variable("POLITEGATE_THREADS", "3");
                 Self { redis: Some(redis), ..home }
             }
             None => Self::embedded(policy),

@@ -277,3 +277,47 @@ impl Inspection {
         page.unread.as_ref().map(ToString::to_string)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::page::testing::{headers, target};
+    use crate::testing::seeded;
+
+    fn gzip(bytes: &[u8]) -> Vec<u8> {
+        let mut packed = Vec::new();
+        flate2::read::GzEncoder::new(bytes, flate2::Compression::fast()).read_to_end(&mut packed).unwrap();
+        packed
+    }
+
+    proptest! {
+        #![proptest_config(seeded(400))]
+
+        #[test]
+        fn a_light_reading_is_the_full_one_or_none(
+            padding in 0..900_usize,
+            layers in 0..3_usize,
+            cut in prop_oneof![Just(0), 1..12_usize],
+            most in 300..1200_usize,
+        ) {
+            const LIGHT: usize = 600;
+            let page = "x".repeat(padding) + "<meta name=robots content=noai>";
+            let mut held = (0..layers).fold(page.into_bytes(), |body, _| gzip(&body));
+            held.truncate(held.len() - cut);
+            let (mut head, ()) = http::Response::new(()).into_parts();
+            head.headers = headers(&format!("content-encoding: identity{}", ", gzip".repeat(layers)));
+            let policy = crate::config::load(&Default::default()).unwrap().policy;
+            let inspection = Inspection::new(policy, "Bot".into(), target("/"), &head);
+
+            let full = inspection.read(Kind::Html, most, &held, None);
+            match inspection.read_if_light(LIGHT, Kind::Html, most, &held) {
+                Some(light) => prop_assert_eq!((light.marks, light.inspected), (full.marks, full.inspected)),
+                None => prop_assert!(padding + 40 > LIGHT.min(most)),
+            }
+        }
+    }
+}
