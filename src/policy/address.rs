@@ -21,14 +21,16 @@ pub struct Network {
 }
 
 impl Network {
-    /// Whether `ip` may be dialled for `host`. With `trial`, so may a loopback address that was
+    /// Whether `ip` may be dialled for `host`. With `first_try`, so may a loopback address that was
     /// asked for as such, so that a first try against a local site works.
-    pub fn vet(&self, host: &Host, ip: IpAddr, trial: bool) -> Result<(), Refusal> {
+    pub fn vet(&self, host: &Host, ip: IpAddr, first_try: bool) -> Result<(), Refusal> {
         let ip = ip.to_canonical();
         let Some(class) = special_class(ip) else {
             return Ok(());
         };
-        if (trial && host.is_loopback() && ip.is_loopback()) || self.allow_private.iter().any(|net| net.contains(&ip)) {
+        if (first_try && host.is_loopback() && ip.is_loopback())
+            || self.allow_private.iter().any(|net| net.contains(&ip))
+        {
             return Ok(());
         }
         let evidence = match host.ip() {
@@ -95,8 +97,8 @@ fn special_class(ip: IpAddr) -> Option<&'static str> {
 mod tests {
     use super::*;
 
-    fn allowed(network: &Network, host: &str, ip: &str, trial: bool) -> bool {
-        network.vet(&host.parse().unwrap(), ip.parse().unwrap(), trial).is_ok()
+    fn allowed(network: &Network, host: &str, ip: &str, first_try: bool) -> bool {
+        network.vet(&host.parse().unwrap(), ip.parse().unwrap(), first_try).is_ok()
     }
 
     #[test]
@@ -122,7 +124,7 @@ mod tests {
     }
 
     #[test]
-    fn a_trial_reaches_loopback_only_by_its_own_name() {
+    fn a_first_try_reaches_loopback_only_by_its_own_name() {
         let network = Network::default();
         assert!(allowed(&network, "localhost", "::1", true) && allowed(&network, "127.0.0.2", "127.0.0.2", true));
         assert!(!allowed(&network, "localhost", "::1", false) && !allowed(&network, "localhost", "10.0.0.1", true));

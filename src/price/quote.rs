@@ -4,7 +4,7 @@ use std::fmt;
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
-use http::header::{CONTENT_TYPE, LINK, LOCATION, WWW_AUTHENTICATE};
+use http::header::{LINK, LOCATION, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -106,7 +106,7 @@ fn x402(protocol: Protocol, terms: &Value) -> Quote {
 
 fn licence(target: &Target, headers: &HeaderMap, body: &str) -> Option<Quote> {
     let linked = rsl::named_in_head(headers, target).ok().and_then(|named| Some(named.first()?.masked()));
-    let inline = field::media_type(headers.get(CONTENT_TYPE)) == "application/rsl+xml";
+    let inline = field::media_type(field::content_type(headers)) == "application/rsl+xml";
     (inline || linked.is_some() || challenge(headers, "license").is_some())
         .then(|| Quote::new(Protocol::Rsl, rsl::price(body).as_deref(), linked.as_deref()))
 }
@@ -129,7 +129,7 @@ fn tollbit(target: &Target, headers: &HeaderMap, body: &str) -> Option<Quote> {
 
 /// Cloudflare lets a site answer a plain block with 402 and a few words of its own.
 fn unpriced(headers: &HeaderMap, body: &str) -> Quote {
-    let is_plain = field::media_type(headers.get(CONTENT_TYPE)) == "text/plain";
+    let is_plain = field::media_type(field::content_type(headers)) == "text/plain";
     Quote::new(Protocol::Unpriced, None, Some(body.trim()).filter(|words| is_plain && !words.is_empty()))
 }
 

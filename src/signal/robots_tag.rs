@@ -4,7 +4,6 @@
 //! bind `search`, as does `noimageindex` on an image. `noarchive` binds `archive`.
 
 use http::HeaderMap;
-use http::header::CONTENT_TYPE;
 
 use super::{Reservation, Signal, distinct};
 use crate::page::{Page, field};
@@ -18,7 +17,7 @@ const WITH_VALUE: [&str; 4] = ["max-snippet", "max-image-preview", "max-video-pr
 pub fn in_head(headers: &HeaderMap, token: &str) -> Vec<Reservation> {
     // Each line is read alone, or a crawler's name would reach into the next one.
     distinct(field::lines(headers, "x-robots-tag").filter_map(|line| {
-        let is_image = field::media_type(headers.get(CONTENT_TYPE)).starts_with("image/");
+        let is_image = field::media_type(field::content_type(headers)).starts_with("image/");
         let binds = binds(&line, token, is_image)?;
         Some(Reservation {
             signal: Signal::XRobotsTag,
@@ -103,7 +102,10 @@ mod tests {
             assert_eq!(bound(in_head(&head, "AcmeBot")), expected, "{lines}");
         }
         assert_eq!(
-            bound(in_head(&headers("X-Robots-Tag: noimageindex\nContent-Type: image/png"), "AcmeBot")),
+            bound(in_head(
+                &headers("X-Robots-Tag: noimageindex\nContent-Type: text/plain\nContent-Type: image/png"),
+                "AcmeBot"
+            )),
             "search"
         );
     }

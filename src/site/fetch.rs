@@ -12,7 +12,7 @@ use crate::audit::Query;
 use crate::disk::unblock_if_large;
 use crate::hosting;
 use crate::page::decode::{Codings, End};
-use crate::page::{self, Page, looks_like_html};
+use crate::page::{self, Page, field, looks_like_html};
 use crate::policy::pace::{Asked, Claim, Kind, Settings};
 use crate::policy::{Handling, Policy, Reason, Refusal, cool_down, headers};
 use crate::sitemap;
@@ -154,7 +154,7 @@ impl Answer {
             let is_page = !self.status.is_success() || looks_like_html(&self.body);
             challenge::in_page(
                 self.status,
-                &is_page.then(|| Page::read(&self.body, self.headers.get(header::CONTENT_TYPE)))?,
+                &is_page.then(|| Page::read(&self.body, field::content_type(&self.headers)))?,
             )
         })
     }

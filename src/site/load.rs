@@ -12,7 +12,7 @@ use super::fetch::{Answer, Ask, Bulk, LARGEST_FILE, Unanswered};
 use super::file::SiteFile;
 use crate::audit::events::{RobotsFetch, SiteFileFetch};
 use crate::disk::unblock;
-use crate::page::looks_like_html;
+use crate::page::{field, looks_like_html};
 use crate::policy::{Policy, Reason, Refusal, headers};
 use crate::sitemap::Fault;
 use crate::store::Copy;
@@ -214,7 +214,7 @@ impl Services {
             hash: None,
             etag: text(header::ETAG),
             last_modified: text(header::LAST_MODIFIED),
-            content_type: text(header::CONTENT_TYPE),
+            content_type: field::content_type(&answer.headers).map(|value| field::lossy(value).into()),
         };
         let (file, note) = match (status, known.and_then(|file| Some((file.record.copy.clone()?, file.body.clone())))) {
             (200..300, _) => {

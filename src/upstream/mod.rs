@@ -36,6 +36,7 @@ pub use self::upload::{Tap, Upload};
 use crate::audit::Query;
 use crate::clock;
 use crate::pacer::{Pacer, Permit};
+use crate::page::field;
 use crate::policy::address::Network;
 use crate::policy::pace::{Claim, Feedback};
 use crate::policy::{Policy, Reason, Refusal, headers, websocket};
@@ -146,7 +147,7 @@ impl Upstream {
         query.origin_status = Some(response.status().as_u16());
         query.content_length =
             headers::list(response.headers(), header::CONTENT_LENGTH).next().and_then(|n| n.parse().ok());
-        query.content_type = headers::text(response.headers(), header::CONTENT_TYPE).as_deref().map(excerpt);
+        query.content_type = field::content_type(response.headers()).map(|value| excerpt(&field::lossy(value)));
         errand.report(&mut permit, Feedback::of(response.status(), response.headers(), clock::wall())).await;
         let lease = Lease { origin: target.origin().clone(), link, pool: self.pool.clone(), upload };
         Ok(response.map(|body| Download::new(body, lease, permit, policy.limits.silence)))

@@ -92,13 +92,14 @@ impl Dialler {
         named_by: NamedBy,
         ips: Vec<IpAddr>,
     ) -> Result<Vec<SocketAddr>, Refusal> {
-        let trial = named_by == NamedBy::Scraper && self.own.first().is_none_or(|listener| listener.ip().is_loopback());
+        let first_try =
+            named_by == NamedBy::Scraper && self.own.first().is_none_or(|listener| listener.ip().is_loopback());
         let (mut passed, mut objection) = (Vec::new(), None);
         for address in ips.into_iter().map(|ip| SocketAddr::new(ip.to_canonical(), origin.port)) {
             if self.is_own(address) {
                 return Err(Refusal::new(Reason::PrivateAddress, format!("{address} is the proxy itself")));
             }
-            match network.vet(&origin.host, address.ip(), trial) {
+            match network.vet(&origin.host, address.ip(), first_try) {
                 Ok(()) => passed.push(address),
                 Err(refusal) => objection = objection.or(Some(refusal)),
             }
