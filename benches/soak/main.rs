@@ -31,6 +31,7 @@ fn policy(round: u64) -> String {
     let pace = |interval| format!("pace: {{interval: {interval}, concurrency: 8, max_wait: 3s}}");
     format!(
         "sites: [{{match: [a.test], because: Soak {round}, {}}}, {{match: [b.test], because: Soak, {}}}]\n\
+         block: [{{file: blocked.txt, reason: Soak}}]\n\
          limits: {{silence: 2s, response_head: 2s, hold: 3s}}\n",
         pace("0s"),
         pace("20ms")
@@ -43,7 +44,10 @@ async fn main() -> ExitCode {
     let [seconds, seed] = [600, 1].map(|usual| numbers.next().unwrap_or(Ok(usual)).expect("give SECONDS and SEED"));
     assert!(seconds >= 12, "it takes 12 s to have anything to compare");
     let sites = [Protocol::Http, Protocol::Https, Protocol::Http2].map(script::site);
-    let mut gate = Home::embedded(&policy(0)).serve(&[]).await;
+    let home = Home::embedded(&policy(0));
+    // Long enough that a policy which outlives its reload would show.
+    home.write("blocked.txt", (0..10_000).map(|number| format!("blocked-{number}.test\n")).collect::<String>());
+    let mut gate = home.serve(&[]).await;
     let (started, idle_files, mut problems) = (Instant::now(), gate.open_files(), Vec::new());
 
     let until = started + Duration::from_secs(seconds);

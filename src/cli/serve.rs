@@ -91,6 +91,8 @@ impl Serve {
             console::follow(proxy.audit.watch());
         }
         say!("{}", self.welcome(&loaded, &serving, &own)?);
+        // A policy keeps all its successors in memory.
+        drop(loaded);
 
         signals.next().await;
         say!("stopping once what is in flight has finished; a second signal stops at once");

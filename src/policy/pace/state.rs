@@ -122,7 +122,7 @@ impl State {
     /// A limit that goes by the calendar and forbids a request `at` that time, and for how long.
     fn barred(&self, claim: &Claim, at: Now) -> Option<(Duration, Cause)> {
         let (Claim { ticket, settings, asked }, (day, time)) = (claim, days(at.wall));
-        let daily = settings.daily.filter(|daily| self.day == day && self.on_day >= daily.requests());
+        let daily = settings.daily.filter(|daily| self.is_counting(day) && self.on_day >= daily.requests());
         let hours = settings
             .hours
             .as_ref()
@@ -177,9 +177,14 @@ impl State {
     /// One more request, on the day of `wall`.
     pub fn count(&mut self, wall: Moment) {
         let (day, _) = days(wall);
-        self.on_day = if self.day == day { self.on_day + 1 } else { 1 };
-        self.day = day;
+        (self.day, self.on_day) = if self.is_counting(day) { (self.day, self.on_day + 1) } else { (day, 1) };
         self.requests += 1;
+    }
+
+    /// A clock that is put back across midnight opens no new day. A count from further ahead was made by a wrong
+    /// clock, and would otherwise close the host until that date.
+    fn is_counting(&self, day: u64) -> bool {
+        (day..=day + 1).contains(&self.day)
     }
 
     /// Nobody knows what was sent up to `moment`, so every gap runs from then at the earliest.
@@ -284,5 +289,20 @@ impl State {
             quota: self.quota.map(|quota| Quota { until: shift(quota.until), ..quota }),
             ..self
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clock_put_back_across_midnight_gives_no_new_daily_count() {
+        let mut state = State::new(0);
+        let counts = [100, 100, 99, 100, 101, 5000, 101].map(|day| {
+            state.count(DAY * day);
+            state.on_day
+        });
+        assert_eq!(counts, [1, 2, 3, 4, 1, 1, 1]);
     }
 }
