@@ -39,7 +39,9 @@ fn mend(html: &[u8]) -> Vec<u8> {
         Regex::new(&tag.replace('_', r" \t\n\f\r")).unwrap()
     });
     let mut mended = html.to_vec();
-    for equals in TAG.find_iter(html).filter_map(|tag| memchr::memrchr(b'=', &html[..tag.end()])) {
+    // A search for the leftmost tag could read to the end of the page for each one that it finds.
+    let ends = std::iter::successors(TAG.shortest_match(html), |end| TAG.shortest_match_at(html, *end));
+    for equals in ends.filter_map(|end| memchr::memrchr(b'=', &html[..end])) {
         mended[equals] = b' ';
     }
     mended
@@ -62,6 +64,13 @@ mod tests {
                 }
             }
         }
+    }
+
+    /// This would take hours if the time grew with the square of the length.
+    #[test]
+    fn tags_that_begin_inside_each_other_are_mended_in_one_pass() {
+        let [html, expected] = ["<xmp a='><xmp b=>' ", "<xmp a='><xmp b >' "].map(|piece| piece.repeat(100_000));
+        assert!(mend(html.as_bytes()) == expected.as_bytes());
     }
 
     #[test]

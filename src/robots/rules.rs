@@ -80,7 +80,8 @@ impl Rules {
         let ours =
             sections.iter().flat_map(|section| section.lines.iter().filter(|line| line.number > section.agent.number));
         Self {
-            robot: OnceLock::new(),
+            // A long file is read off the thread that serves, which is the time to do this too.
+            robot: if rules.len() > FEW { robot(&rules).into() } else { OnceLock::new() },
             sieve: (rules.len() > FEW).then(|| Sieve::new(rules.iter().map(|rule| &rule.pattern)).into()),
             rules,
             agents: sections.iter().map(|section| section.agent.clone()).collect(),
