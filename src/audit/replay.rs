@@ -13,10 +13,21 @@ use super::files::{self, Lines, LogFile};
 #[derive(Default, Serialize, Deserialize)]
 pub struct Bookmark(BTreeMap<String, (u64, u64)>);
 
+impl Bookmark {
+    /// The setting that says how far the payments have been compared with the ledger. It goes back in time with the ledger.
+    pub const OF_PAYMENTS: &str = "ledger.compared";
+
+    /// Moves past the files up to `sequence`, which will then not be missed.
+    pub(super) fn skip(&mut self, instance: &str, sequence: u64) {
+        let place = self.0.entry(instance.to_owned()).or_default();
+        *place = (sequence, u64::MAX).max(*place);
+    }
+}
+
 /// What could not be read.
 #[derive(Default)]
 pub struct Unread {
-    /// Whether files are gone that came after the bookmark, as when retention has removed them.
+    /// Whether files are gone that came after the bookmark, as when it is older than their removal.
     pub gaps: bool,
     pub damaged: Vec<String>,
 }
@@ -40,7 +51,10 @@ impl Audit {
         }
         // The checkpoints know of files that are no longer there.
         let (head, _) = self.streams[stream as usize].lock().chain.head()?;
-        unread.gaps |= head.file > bookmark.0.get(&*self.instance).map_or(0, |(sequence, _)| *sequence);
+        if head.file > bookmark.0.get(&*self.instance).map_or(0, |(sequence, _)| *sequence) {
+            unread.gaps = true;
+            bookmark.skip(&self.instance, head.file);
+        }
         Ok(unread)
     }
 

@@ -45,7 +45,8 @@ impl Ledger {
     pub fn open(store: Store, audit: Arc<Audit>, tasks: TaskTracker, budgets: &[OwnedBudget]) -> anyhow::Result<Self> {
         let ledger = Self { hold: Hold::beside(&store), store, audit, tasks };
         let mut db = ledger.store.lock();
-        recount::recount(&mut db, &ledger.audit, &ledger.hold).map_err(store::explain)?;
+        recount::recount(&mut db, &ledger.audit, &ledger.hold, ledger.store.fleet().is_some())
+            .map_err(store::explain)?;
         ledger.hold.remind();
         for entry in db.open_entries()? {
             ledger.close(&mut db, &entry, &Settlement::of(Outcome::Unknown, "the proxy ended before the answer"))?;

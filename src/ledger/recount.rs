@@ -15,8 +15,8 @@ use crate::policy::payment::{Item, Order, Outcome};
 use crate::price::{Money, Protocol, Quote};
 use crate::store::{Db, Lost};
 
-/// The setting that says how far the log has been compared. It goes back in time with the ledger.
-const COMPARED: &str = "ledger.compared";
+/// Set in a `state.db` from a release that kept no bookmark, and so no note of what it had pruned.
+const INHERITED: &str = "ledger.inherited";
 
 /// A `reserve` or a `payment`.
 #[derive(Deserialize)]
@@ -45,11 +45,12 @@ struct Recount<'a> {
 }
 
 /// Puts back what the ledger lacks, and then holds payments: the log may lack something too. Blocks.
-pub fn recount(db: &mut Db, audit: &Audit, hold: &Hold) -> anyhow::Result<()> {
+pub fn recount(db: &mut Db, audit: &Audit, hold: &Hold, is_shared: bool) -> anyhow::Result<()> {
     db.check_ledger()?;
-    let compared = db.setting(COMPARED)?.and_then(|json| serde_json::from_str::<Bookmark>(&json).ok());
+    let compared = db.setting(Bookmark::OF_PAYMENTS)?.and_then(|json| serde_json::from_str::<Bookmark>(&json).ok());
     let offers_made = db.offers_made()?;
-    let (is_new, mut bookmark) = (compared.is_none() && offers_made == 0, compared.unwrap_or_default());
+    let is_inherited = compared.is_none() && db.setting(INHERITED)?.is_some();
+    let (is_new, mut bookmark) = (compared.is_none() && !is_inherited, compared.unwrap_or_default());
 
     let mut recount = Recount { db, offers_made, open: HashMap::new(), lost: HashMap::new(), unreadable: 0 };
     let mut failure = None;
@@ -64,16 +65,16 @@ pub fn recount(db: &mut Db, audit: &Audit, hold: &Hold) -> anyhow::Result<()> {
     let mut lost: Vec<_> = lost.into_values().collect();
     lost.sort_by_key(|lost| lost.time);
 
-    let is_partial = unread.gaps || unreadable > 0 || !unread.damaged.is_empty();
-    if !lost.is_empty() || (is_new && is_partial) {
-        hold.begin(&describe(&lost, is_partial))?;
+    let (has_gaps, is_garbled) = (unread.gaps && !is_inherited, unreadable > 0 || !unread.damaged.is_empty());
+    if !lost.is_empty() || has_gaps || (is_new && is_garbled) {
+        hold.begin(&describe(&lost, has_gaps || is_garbled, is_shared))?;
         db.put_back(lost)?;
-    } else if unreadable > 0 || !unread.damaged.is_empty() {
+    } else if is_garbled {
         tracing::warn!(
             "the ledger could not be compared with all payments in the audit log; try `politegate log verify`"
         );
     }
-    Ok(db.set_setting(COMPARED, &serde_json::to_string(&bookmark)?)?)
+    Ok(db.set_setting(Bookmark::OF_PAYMENTS, &serde_json::to_string(&bookmark)?)?)
 }
 
 impl Recount<'_> {
@@ -112,7 +113,7 @@ impl Recount<'_> {
     }
 }
 
-fn describe(lost: &[Lost], is_partial: bool) -> String {
+fn describe(lost: &[Lost], is_partial: bool, is_shared: bool) -> String {
     let mut sums = BTreeMap::<_, Money>::new();
     for cost in lost.iter().map(|lost| lost.order.offered) {
         let sum = sums.entry(cost.currency).or_insert(cost.with(0));
@@ -120,7 +121,7 @@ fn describe(lost: &[Lost], is_partial: bool) -> String {
     }
     let sums: Vec<_> = sums.values().map(Money::to_string).collect();
     let found = match lost.is_empty() {
-        true => "state.db is new, but the audit log is not.".to_owned(),
+        true => "state.db is new or an old copy, or files were taken from the audit log.".to_owned(),
         false => format!(
             "state.db lacked {} of what the audit log shows as spent, so it was lost or is an old copy. That has been \
              put back; stops on buying from a domain have not.",
@@ -128,5 +129,6 @@ fn describe(lost: &[Lost], is_partial: bool) -> String {
         ),
     };
     let doubt = " Some payments are gone from the log or cannot be read, so more may have been spent.";
-    found + if is_partial { doubt } else { "" }
+    let twice = " Whatever Redis still has of that counts twice from the next offer on, in `spend` and in the budgets.";
+    found + (if is_shared && !lost.is_empty() { twice } else { "" }) + if is_partial { doubt } else { "" }
 }

@@ -60,7 +60,10 @@ const MIGRATIONS: &[&str] = &[
     CREATE TABLE delivered (url BLOB PRIMARY KEY, time INTEGER NOT NULL, harvest TEXT) STRICT, WITHOUT ROWID;
 ",
     archived::TABLE,
-    "CREATE INDEX payments_of_request ON payments (id)",
+    "
+    CREATE INDEX payments_of_request ON payments (id);
+    INSERT INTO settings SELECT 'ledger.inherited', '' WHERE EXISTS (SELECT 1 FROM settings);
+",
 ];
 
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use crate::budgeted::{budget, outcomes, spent};
 use crate::operations::comes_to_say;
 use crate::support::seller::{SIGNING, Seller};
-use crate::support::{FAST, Gate, Home, eventually};
+use crate::support::{FAST, Gate, Home, eventually, files_under};
 
 const DB: &str = "state/state.db";
 const WAL: &str = "state/state.db-wal";
@@ -148,6 +148,46 @@ async fn a_lost_ledger_is_held_even_if_the_log_no_longer_says_what_it_had() {
     let gate = home.serve(&[]).await;
     assert_eq!(gate.get(&seller.url("/held")).await.outcome(), (402, "payment-off"));
     assert!(fs::read_to_string(gate.home.path(HOLD)).unwrap().contains("more may have been spent"));
+}
+
+/// Lets the day's payments expire, as if they had been made long ago.
+fn prune_payments(home: &Home) {
+    let today = fs::read_dir(home.path("state/audit/payments")).unwrap().next().unwrap().unwrap().path();
+    fs::rename(&today, today.with_file_name("date=2000-01-01")).unwrap();
+    let (status, removed, said) = home.output(&["log", "prune"]);
+    assert!(status == 0 && files_under(&home.path("state/audit/payments")).is_empty(), "{removed}{said}");
+}
+
+#[tokio::test]
+async fn pruning_holds_no_payment_unless_the_ledger_is_older_than_that() {
+    for is_restored in [false, true] {
+        let (gate, seller) = market().await;
+        let home = gate.kill();
+        consolidate(&home);
+        let backup = fs::read(home.path(DB)).unwrap();
+        prune_payments(&home);
+        if is_restored {
+            remove(&home);
+            home.write(DB, backup);
+        }
+        let gate = home.serve(&[]).await;
+        assert_eq!(gate.get(&seller.url("/next")).await.status, if is_restored { 402 } else { 200 });
+
+        fs::remove_file(gate.home.path(HOLD)).ok();
+        assert_eq!(gate.crash_and_restart().await.get(&seller.url("/last")).await.status, 200);
+    }
+}
+
+#[tokio::test]
+async fn a_ledger_from_before_the_comparison_is_trusted_whatever_it_has_pruned() {
+    let (gate, seller) = market().await;
+    let home = gate.kill();
+    prune_payments(&home);
+    let downgrade =
+        "DROP INDEX payments_of_request; DELETE FROM settings WHERE key LIKE 'ledger.%'; PRAGMA user_version = 6";
+    open(&home).execute_batch(downgrade).unwrap();
+    let gate = home.serve(&[]).await;
+    assert_eq!((gate.get(&seller.url("/next")).await.status, spent(&gate.home)), (200, "USD 0.02".into()));
 }
 
 #[cfg(unix)]

@@ -27,7 +27,7 @@ use super::Audit;
 use super::archive::{Archive, ArchiveChoice, Location};
 use super::checkpoint::Notary;
 use super::events::Stream;
-use super::files::{self, LogFile, day_of};
+use super::files::{self, LogFile, day_of, start_of};
 use super::key::SigningKey;
 use crate::config::Retention;
 use crate::disk::unblock;
@@ -147,23 +147,26 @@ impl Keeper {
         let today = day_of(now);
         let shipped = self.close_and_ship(move |day| day != today, now).await;
         // Noted first, or a long sweep would be begun again by every short run.
-        let believed = self.store.call(move |db| {
+        let as_of = self.store.call(move |db| {
             let last = db.setting(LAST_PRUNED)?;
             if last == Some(today.to_string()) {
                 return Ok(None);
             }
-            let before = db.setting(BELIEVED)?.or(last).and_then(|day| day.parse::<Date>().ok()).unwrap_or(today);
-            let believed = today.clamp(before, before.saturating_add(LONGEST_STRIDE));
+            let date = |text: Option<String>| text.and_then(|day| day.parse::<Date>().ok());
+            let (believed, as_of) = believe(today, date(last), date(db.setting(BELIEVED)?));
             db.set_setting(BELIEVED, &believed.to_string())?;
-            db.set_setting(LAST_PRUNED, &today.to_string()).map(|()| Some(believed))
+            db.set_setting(LAST_PRUNED, &today.to_string()).map(|()| Some(as_of))
         });
-        match believed.await? {
-            Some(believed) if believed < today => tracing::warn!(
-                "the date has leapt to {today}, so audit.retention removes nothing yet; if the clock is right, \
-                 `politegate log prune` applies it now"
-            ),
-            Some(_) => drop(self.prune(PruneOrder::default(), now).await?),
-            None => {}
+        if let Some(as_of) = as_of.await? {
+            if as_of != Some(today) {
+                tracing::warn!(
+                    "the date has leapt to {today}, and audit.retention does not go by it yet; if the clock is right, \
+                     `politegate log prune` applies it now"
+                );
+            }
+            if let Some(day) = as_of {
+                self.prune(PruneOrder::default(), if day == today { now } else { start_of(day) }).await?;
+            }
         }
         shipped.map(drop)
     }
@@ -218,4 +221,13 @@ impl Keeper {
     fn root(&self) -> &Path {
         self.notary.audit.folder()
     }
+}
+
+/// How far the date is believed `today`, and the day that retention may go by. A wrong clock leaps once and then
+/// ticks. If every day of use is a leap, the proxy is seldom used, and the `last` of them was right.
+fn believe(today: Date, last: Option<Date>, believed: Option<Date>) -> (Date, Option<Date>) {
+    let long_ago = last.filter(|last| today > last.saturating_add(LONGEST_STRIDE));
+    let before = believed.or(last).max(long_ago).unwrap_or(today);
+    let believed = today.clamp(before, before.saturating_add(LONGEST_STRIDE));
+    (believed, if believed >= today { Some(today) } else { long_ago })
 }

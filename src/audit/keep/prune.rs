@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Keeper, texts};
+use crate::audit::Bookmark;
 use crate::audit::archive::ArchiveChoice;
 use crate::audit::chain::Mark;
 use crate::audit::checkpoint::Marks;
@@ -58,6 +59,7 @@ impl Keeper {
                 if !dry_run && !going.is_empty() {
                     let (end, _) = Mark::end_of(self.root(), going, &notary.pruned(stream))?;
                     notary.certify_pruning(Marks::from([(stream.to_owned(), end)]), now)?;
+                    going.last().filter(|_| stream == "payments").map_or(Ok(()), |last| self.excuse_payments(last))?;
                 }
                 for file in going {
                     self.remove(file.name(), file.size, dry_run, &mut pruned)?;
@@ -73,6 +75,15 @@ impl Keeper {
             }
         }
         Ok(pruned)
+    }
+
+    /// Notes in the store that the files up to `last` go by its leave. An older copy of it will find them missing.
+    fn excuse_payments(&self, last: &LogFile) -> anyhow::Result<()> {
+        let db = self.store.lock();
+        let Some(json) = db.setting(Bookmark::OF_PAYMENTS)? else { return Ok(()) };
+        let mut bookmark: Bookmark = serde_json::from_str(&json).unwrap_or_default();
+        bookmark.skip(&last.instance, last.sequence);
+        Ok(db.set_setting(Bookmark::OF_PAYMENTS, &serde_json::to_string(&bookmark)?)?)
     }
 
     /// How many of `files`, from the first, the archive has confirmed. All, if there is none to wait for.

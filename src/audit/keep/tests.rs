@@ -254,6 +254,16 @@ async fn retention_is_no_tampering_but_a_file_more_is() {
 }
 
 #[tokio::test]
+async fn retention_is_one_run_behind_for_a_proxy_that_runs_once_a_year() {
+    let (log, mut left) = (Log::of_three_days(), Vec::new());
+    for year in 2027..=2031 {
+        log.round(&format!("{year}-06-01")).await;
+        left.push(log.names("queries").len());
+    }
+    assert_eq!(left, [3, 3, 3, 3, 0]);
+}
+
+#[tokio::test]
 async fn a_clock_that_leaps_years_ahead_erases_nothing() {
     let log = Log::of_three_days();
     for day in ["2027-01-03", "2037-01-03", "2037-01-04", "1970-01-01", "2027-01-04"] {
