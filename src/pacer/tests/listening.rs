@@ -6,7 +6,7 @@ use super::*;
 async fn overload_slows_the_host_at_once_and_it_recovers_gradually() {
     for status in [429, 503] {
         let gaps = Rig::new(every(secs(1))).gaps_after(&[200, status, status, 200, 404, 200, 200, 200, 200]).await;
-        assert_eq!(gaps, [10, 20, 40, 30, 22, 16, 12, 10, 10]);
+        assert_eq!(gaps, [10, 20, 40, 30, 22, 17, 12, 10, 10]);
     }
 }
 

@@ -19,7 +19,7 @@ const START: &str = "2027-01-15T23:59:40Z";
 const MIDNIGHT: Duration = secs(20);
 
 /// The margins of a gap and a pause, and the rounding of the timer.
-const SLACK: Duration = ms(25);
+const SLACK: Duration = ms(55);
 
 #[derive(Clone, Debug)]
 struct Planned {

@@ -53,11 +53,11 @@ fn a_gap_runs_on_whatever_the_clocks_read_and_from_a_send_that_may_be_unreported
     theirs.knocked(Duration::from_millis(77_000));
     let state = Report::state(theirs, Duration::from_millis(77_100));
     for (fields, wait) in [
-        (json!({"state": state, "written": 4800}), 710),
-        (json!({"state": state, "written": 9000}), 910),
-        (json!({"state": state, "written": 0, "lapsed": 4900}), 910),
-        (json!({"lost": 4500}), 510),
-        (json!({"state": "damaged", "written": 4500}), 510),
+        (json!({"state": state, "written": 4800}), 725),
+        (json!({"state": state, "written": 9000}), 925),
+        (json!({"state": state, "written": 0, "lapsed": 4900}), 925),
+        (json!({"lost": 4500}), 525),
+        (json!({"state": "damaged", "written": 4500}), 525),
         (json!({}), 0),
     ] {
         assert_eq!(granted(fields.clone()).1.wait(&page, at(0)).0.as_millis(), wait, "{fields}");
@@ -95,6 +95,6 @@ fn a_change_that_redis_lacks_is_made_again_on_each_newer_state() {
     let Next::Report(report) = next(&mut share, IDLE, 0) else { unreachable!() };
     share.answered(&report, false);
     let state = see(&mut share, json!({"turn": "them", "version": 2})).unwrap();
-    assert_eq!(state.wait(&page, at(0)).0.as_millis(), 1010);
+    assert_eq!(state.wait(&page, at(0)).0.as_millis(), 1025);
     assert!(matches!(next(&mut share, IDLE, 0), Next::Report(Report { version: 2, state: Some(_), .. })));
 }

@@ -110,8 +110,8 @@ impl Claim {
     }
 }
 
-/// Two requests can take unequal times to reach the site. A little extra keeps the gap that it sees
-/// from falling under the one that we kept.
+/// Two requests can take unequal times to reach the site, and to be read by it if it is busy. A little extra keeps the
+/// gap that it sees from falling under the one that we kept.
 pub fn with_margin(gap: Duration) -> Duration {
-    gap.saturating_add((gap / 100).min(Duration::from_millis(10)))
+    gap.saturating_add((gap / 40).min(Duration::from_millis(25)))
 }
