@@ -148,7 +148,7 @@ impl Format {
 
 fn table_row(cells: [&str; 8]) -> Vec<u8> {
     let [time, id, client, decision, reason, status, method, url] = cells.map(printable);
-    format!("{time:<24}  {id:<36}  {client:<10}  {decision:<8}  {reason:<18}  {status:<6}  {method:<7} {url}\n").into()
+    format!("{time:<24}  {id:<36}  {client:<14}  {decision:<8}  {reason:<18}  {status:<6}  {method:<7} {url}\n").into()
 }
 
 fn tab_row(cells: impl IntoIterator<Item = String>) -> Vec<u8> {
