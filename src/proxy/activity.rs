@@ -1,11 +1,12 @@
 //! Tells a client's connection that is waiting for us from one that we are waiting for.
 //!
 //! This one watch ends them all: the idle connection, the head that never finishes, the stalled
-//! handshake, and the client that stops reading while it holds one of a host's slots.
+//! handshake, and the client that stops reading while it holds one of a host's slots. An HTTP/2
+//! connection can be lively while one response lies unread, so each of its streams is watched too.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -13,11 +14,22 @@ use bytes::{Buf, Bytes};
 use futures_util::task::AtomicWaker;
 use http_body::{Body, Frame, SizeHint};
 
+tokio::task_local! {
+    /// That of the HTTP/2 stream which this task serves.
+    static STREAM: Arc<Motion>;
+}
+
+/// Of a connection, or of one stream.
 #[derive(Default)]
-pub struct Activity {
+pub struct Motion {
     /// Exchanges that are waiting for the proxy or an origin.
     busy: AtomicUsize,
     moved: AtomicBool,
+}
+
+#[derive(Default)]
+pub struct Activity {
+    pub motion: Motion,
     /// Responses that have been asked for and not yet written in full.
     unanswered: AtomicUsize,
     /// Whether there has been a request since all that was written was flushed.
@@ -26,8 +38,8 @@ pub struct Activity {
     pub is_http10: AtomicBool,
 }
 
-impl Activity {
-    /// Ends once the connection has stood still for `limit` through the client's fault.
+impl Motion {
+    /// Ends once it has stood still for `limit` through the client's fault.
     pub async fn stalled(&self, limit: Duration) {
         const LOOKS: u32 = 4;
         let mut still = 0;
@@ -40,7 +52,9 @@ impl Activity {
     pub fn moved(&self) {
         self.moved.store(true, Relaxed);
     }
+}
 
+impl Activity {
     pub fn flushed(&self) {
         if self.unanswered.load(Relaxed) == 0 {
             self.unsettled.store(false, Relaxed);
@@ -53,6 +67,20 @@ impl Activity {
     }
 }
 
+/// Runs HTTP/2's streams. One that stands still for this long is dropped, which resets it.
+#[derive(Clone)]
+pub struct Streams(pub Duration);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams {
+    fn execute(&self, stream: F) {
+        // As its exchange does, it starts out busy.
+        let (motion, limit) = (Arc::new(Motion { busy: 1.into(), ..Motion::default() }), self.0);
+        tokio::spawn(async move {
+            tokio::select! { biased; () = STREAM.scope(motion.clone(), stream) => {}, () = motion.stalled(limit) => {} }
+        });
+    }
+}
+
 /// One exchange, from its request until its response is dropped. It starts out busy.
 pub struct Ongoing {
     answer: Arc<Answer>,
@@ -62,32 +90,37 @@ pub struct Ongoing {
 /// Lasts until the last piece of a response is written, which is later than its body's end if HTTP/2's window is shut.
 struct Answer {
     activity: Arc<Activity>,
+    stream: OnceLock<Arc<Motion>>,
     unwritten: AtomicUsize,
     written: AtomicWaker,
 }
 
 impl Ongoing {
     pub fn begin(activity: &Arc<Activity>) -> Self {
-        activity.busy.fetch_add(1, Relaxed);
+        activity.motion.busy.fetch_add(1, Relaxed);
         activity.unanswered.fetch_add(1, Relaxed);
         activity.unsettled.store(true, Relaxed);
-        let answer = Answer { activity: activity.clone(), unwritten: 0.into(), written: AtomicWaker::new() };
+        let (stream, unwritten, written) = Default::default();
+        let answer = Answer { activity: activity.clone(), stream, unwritten, written };
         Self { answer: answer.into(), busy: true }
     }
 
     pub fn watch<B>(mut self, body: B) -> Watched<B> {
+        STREAM.try_with(|stream| self.answer.stream.set(stream.clone())).ok();
         self.set_busy(false);
         Watched { body, ongoing: self }
     }
 
     fn set_busy(&mut self, busy: bool) {
-        let activity = &self.answer.activity;
-        match (std::mem::replace(&mut self.busy, busy), busy) {
-            (false, true) => drop(activity.busy.fetch_add(1, Relaxed)),
-            (true, false) => drop(activity.busy.fetch_sub(1, Relaxed)),
-            _ => {}
+        let was_busy = std::mem::replace(&mut self.busy, busy);
+        for motion in std::iter::once(&self.answer.activity.motion).chain(self.answer.stream.get().map(Arc::as_ref)) {
+            match (was_busy, busy) {
+                (false, true) => drop(motion.busy.fetch_add(1, Relaxed)),
+                (true, false) => drop(motion.busy.fetch_sub(1, Relaxed)),
+                _ => {}
+            }
+            motion.moved();
         }
-        activity.moved();
     }
 }
 
@@ -117,6 +150,8 @@ impl Buf for Piece {
 
     fn advance(&mut self, count: usize) {
         self.0.advance(count);
+        // One piece can be a whole page, and take a slow reader longer than the limit.
+        self.1.stream.get().inspect(|stream| stream.moved());
     }
 }
 
@@ -167,8 +202,8 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Watched<B> {
 #[cfg(test)]
 mod tests {
     use futures_util::{FutureExt, stream};
-    use http_body_util::{BodyExt, StreamBody};
-    use tokio::time::{Instant, timeout};
+    use http_body_util::{BodyExt, Full, StreamBody};
+    use tokio::time::{Instant, sleep, timeout};
 
     use super::*;
 
@@ -186,10 +221,29 @@ mod tests {
     async fn a_connection_stalls_only_while_the_client_is_the_one_to_move() {
         let (activity, limit) = (Arc::new(Activity::default()), Duration::from_secs(60));
         let waiting_for_the_pace = Ongoing::begin(&activity);
-        assert!(timeout(limit * 10, activity.stalled(limit)).await.is_err());
+        assert!(timeout(limit * 10, activity.motion.stalled(limit)).await.is_err());
 
         let (_unread, since) = (waiting_for_the_pace.watch(()), Instant::now());
-        activity.stalled(limit).await;
+        activity.motion.stalled(limit).await;
         assert_eq!(since.elapsed().as_secs(), 75);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_is_dropped_once_its_own_response_lies_unread() {
+        let (ongoing, limit, since) = (Ongoing::begin(&Arc::default()), Duration::from_secs(60), Instant::now());
+        let (alive, dropped) = tokio::sync::oneshot::channel::<()>();
+        hyper::rt::Executor::execute(&Streams(limit), async move {
+            let _alive = alive;
+            sleep(limit * 10).await;
+            let mut body = ongoing.watch(Full::new(Bytes::from("0123456789")));
+            let mut piece = body.frame().await.unwrap().unwrap().into_data().ok().unwrap();
+            for _ in 0..8 {
+                sleep(limit / 2).await;
+                piece.advance(1);
+            }
+            std::future::pending::<()>().await;
+        });
+        dropped.await.unwrap_err();
+        assert_eq!(since.elapsed().as_secs(), 14 * 60 + 60);
     }
 }

@@ -14,11 +14,11 @@ use http::{Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::Service;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::activity::{Activity, Ongoing, Watched};
+use super::activity::{Activity, Ongoing, Streams, Watched};
 use super::relay::Relay;
 use super::splice::Socket;
 use super::wire::Wire;
@@ -99,7 +99,7 @@ impl Connection {
     }
 
     pub async fn serve_http2(&self, io: impl Io, answer: Answer) {
-        let mut builder = http2::Builder::new(TokioExecutor::new());
+        let mut builder = http2::Builder::new(Streams(self.proxy.policy().limits.silence));
         // Room above our own limit, so that a head past it gets our refusal and its record.
         builder.max_header_list_size(2 * LARGEST_HEAD as u32);
         let wire = Wire::new(io, Bytes::new(), &self.activity);

@@ -57,7 +57,7 @@ impl Door {
             Err(full) => return Box::pin(connection.refuse(stream, full)).await,
         };
         let silence = self.proxy.policy().limits.silence;
-        tokio::select! { () = self.attend(&connection, stream, is_local) => {}, () = connection.activity.stalled(silence) => {} }
+        tokio::select! { () = self.attend(&connection, stream, is_local) => {}, () = connection.activity.motion.stalled(silence) => {} }
     }
 
     /// Each stage is boxed, so that thousands of idle connections keep room only for the one that they are in.

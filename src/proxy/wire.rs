@@ -83,7 +83,7 @@ impl<T: AsyncWrite + Unpin + Any> AsyncWrite for Wire<T> {
             self.reset_on_close(true);
         }
         let written = ready!(Pin::new(&mut self.io).poll_write_vectored(cx, bufs));
-        self.activity.moved();
+        self.activity.motion.moved();
         Poll::Ready(written)
     }
 

@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use crate::bad_origins::{TYPES, fresh_url, ways};
-use crate::support::{Ending, FAST, Gate, Reply, Scraper, Site, eventually};
+use crate::support::{Ending, FAST, Gate, Got, Reply, Scraper, Site, eventually};
 
 fn endless() -> Reply {
     Reply::typed("video/mp4", vec![7; 1 << 16]).times(1 << 14)
@@ -68,6 +68,22 @@ async fn a_client_that_stops_reading_is_cut_off() {
     }))
     .await;
     gate.metric_reaches("requests_open", 0).await;
+}
+
+#[tokio::test]
+async fn a_response_that_lies_unread_on_a_busy_connection_gives_back_its_slot() {
+    let pace = "pace: {interval: 0s, concurrency: 1}";
+    let gate =
+        Gate::start(&format!("sites: [{{match: [a.test], because: Test, {pace}}}]\nlimits: {{silence: 2s}}")).await;
+    let site = Site::https().with("/", endless()).with("/next", Reply::text("next"));
+    let mut connection = gate.scraper().http2_to(&format!("a.test:{}", site.port)).await;
+    let mut ask = |path| connection.send_request(http::Request::get(site.url(path)).body(Default::default()).unwrap());
+    let unread = ask("/").await.unwrap();
+    assert_eq!(Got::read(ask("/next").await.unwrap()).await.text(), "next");
+
+    assert!(unread.collect().await.is_err());
+    let record = gate.query_where(|record| record["url"] == site.url("/")).await;
+    assert!(record["reason"] == "abandoned" && record["complete"] == false, "{record}");
 }
 
 #[tokio::test]
