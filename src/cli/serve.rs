@@ -91,7 +91,7 @@ impl Serve {
             console::follow(proxy.audit.watch());
         }
         say!("{}", self.welcome(&loaded, &serving, &own)?);
-        // A policy keeps all its successors in memory.
+        // Or its lists would stay in memory after a reload.
         drop(loaded);
 
         signals.next().await;

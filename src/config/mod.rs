@@ -167,7 +167,6 @@ fn build(text: String, name: &str, flags: &Flags, files: &mut Files) -> Result<L
         network: network.into(),
         limits,
         clients: Arc::default(),
-        successor: Arc::default(),
     };
     via::check_pace(&keys.sites, &policy)?;
     if policy.label.is_none() {

@@ -26,7 +26,7 @@ pub mod scope;
 pub mod websocket;
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashlink::DefaultHashBuilder;
@@ -72,8 +72,6 @@ pub struct Policy {
     pub clients: Arc<[client::Account]>,
     /// The top-level `identity.name`. A Crawl-delay for it binds every client, whatever its own name.
     pub gateway_name: Arc<str>,
-    /// The policy that a reload has put in this one's place.
-    pub successor: Arc<OnceLock<Arc<Policy>>>,
 }
 
 /// The part of a policy that a `sites` entry can change.
@@ -124,11 +122,6 @@ impl Policy {
             own.map(|budget| OwnedBudget { budget, client: Some(client.name.clone()) })
         });
         shared.iter().map(|&budget| OwnedBudget { budget, client: None }).chain(own).collect()
-    }
-
-    /// This policy, or the gateway's present one if there has been a reload since.
-    pub fn latest(&self) -> &Self {
-        std::iter::successors(Some(self), |policy| policy.successor.get().map(|next| &**next)).last().unwrap_or(self)
     }
 
     pub fn rules_for(&self, host: &Host) -> &SiteRules {

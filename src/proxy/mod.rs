@@ -98,7 +98,7 @@ impl Proxy {
     ) -> anyhow::Result<Arc<Self>> {
         let (clock, tasks, stopping) = (Clock::start(), TaskTracker::new(), CancellationToken::new());
         let pacer = Pacer::new(clock, store.clone(), stopping.clone());
-        let upstream = Arc::new(Upstream::new(dialler, pacer, Verdicts::new(store.clone()), signing_key));
+        let upstream = Arc::new(Upstream::new(dialler, pacer, Verdicts::new(store.clone()), &policy, signing_key));
         let tollbit = broker::credentials(&policy)?.into();
         let ledger = Ledger::open(store.clone(), audit.clone(), tasks.clone(), &policy.budgets())
             .context("cannot use the ledger in state.db")?;
@@ -146,13 +146,12 @@ impl Proxy {
         let policy = loaded.policy.clone();
         let tollbit = broker::credentials(&policy)?;
         self.audit.policy_loaded(loaded, &mut self.store.lock())?;
-        self.upstream.adopt(&policy.network, signing_key)?;
+        self.upstream.adopt(&policy, signing_key)?;
         if let Err(error) = self.ledger.note_budgets(&policy.budgets()) {
             tracing::warn!("`spend` will show the old budgets: {error}");
         }
         *self.tollbit.write() = tollbit;
         *self.rooms.write() = Rooms::new(&policy.limits);
-        self.policy().successor.get_or_init(|| policy.clone());
         self.policy.send_replace(policy);
         Ok(())
     }

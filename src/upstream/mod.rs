@@ -37,7 +37,7 @@ use crate::audit::Query;
 use crate::clock;
 use crate::pacer::{Pacer, Permit};
 use crate::page::field;
-use crate::policy::address::Network;
+use crate::policy::block::BlockList;
 use crate::policy::pace::{Claim, Feedback};
 use crate::policy::{Policy, Reason, Refusal, headers, websocket};
 use crate::signature::Key;
@@ -49,6 +49,8 @@ pub struct Upstream {
     pub dialler: Dialler,
     pub pacer: Pacer,
     pub verdicts: Verdicts,
+    /// Those in force, which may be newer than an errand's policy.
+    blocks: RwLock<Arc<BlockList>>,
     signing_key: RwLock<Option<Key>>,
     pool: Arc<Pool>,
 }
@@ -74,8 +76,9 @@ enum Failure {
 }
 
 impl Upstream {
-    pub fn new(dialler: Dialler, pacer: Pacer, verdicts: Verdicts, signing_key: Option<Key>) -> Self {
-        Self { dialler, pacer, verdicts, signing_key: signing_key.into(), pool: Arc::new(Pool::new()) }
+    pub fn new(dialler: Dialler, pacer: Pacer, verdicts: Verdicts, policy: &Policy, signing_key: Option<Key>) -> Self {
+        let (blocks, signing_key) = (policy.blocks.clone().into(), signing_key.into());
+        Self { dialler, pacer, verdicts, blocks, signing_key, pool: Arc::new(Pool::new()) }
     }
 
     pub async fn fetch(
@@ -173,7 +176,7 @@ impl Upstream {
             };
             // A challenge or a reload may have come during the wait.
             if errand.claim.is_some() || errand.policy.mode.keeps_blocks() {
-                errand.policy.latest().blocks.check(errand.target, errand.policy.purposes)?;
+                self.blocks.read().check(errand.target, errand.policy.purposes)?;
             }
             self.check_cool_down(errand).await?;
             if !reuse {
@@ -237,8 +240,9 @@ impl Upstream {
     }
 
     /// Open connections were vetted under the old rules, so none is used again.
-    pub fn adopt(&self, network: &Network, signing_key: Option<Key>) -> Result<(), rustls::Error> {
-        self.dialler.trust(network)?;
+    pub fn adopt(&self, policy: &Policy, signing_key: Option<Key>) -> Result<(), rustls::Error> {
+        self.dialler.trust(&policy.network)?;
+        *self.blocks.write() = policy.blocks.clone();
         *self.signing_key.write() = signing_key;
         self.pool.clear();
         Ok(())
