@@ -8,14 +8,23 @@ use serde::{Deserialize, Serialize};
 use super::Audit;
 use super::events::Stream;
 use super::files::{self, Lines, LogFile};
+use crate::store::Db;
+
+const OF_PAYMENTS: &str = "ledger.compared";
 
 /// For each name that this state directory has logged under: a file, and how many of its lines have been read.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Bookmark(BTreeMap<String, (u64, u64)>);
 
 impl Bookmark {
-    /// The setting that says how far the payments have been compared with the ledger. It goes back in time with the ledger.
-    pub const OF_PAYMENTS: &str = "ledger.compared";
+    /// How far the payments have been compared with the ledger. It is kept in the ledger, and goes back in time with it.
+    pub fn of_payments(db: &Db) -> rusqlite::Result<Option<Self>> {
+        Ok(db.setting(OF_PAYMENTS)?.and_then(|json| serde_json::from_str(&json).ok()))
+    }
+
+    pub fn save_for_payments(&self, db: &Db) -> anyhow::Result<()> {
+        Ok(db.set_setting(OF_PAYMENTS, &serde_json::to_string(self)?)?)
+    }
 
     /// Moves past the files up to `sequence`, which will then not be missed.
     pub(super) fn skip(&mut self, instance: &str, sequence: u64) {

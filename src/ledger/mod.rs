@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 
 use self::hold::Hold;
 pub use self::offer::Offer;
+pub use self::recount::recount;
 pub use self::standing::{Standing, standings};
 use crate::audit::Audit;
 use crate::audit::events::Payment;
@@ -22,7 +23,7 @@ use crate::policy::payment::{Cause, Item, Order, Outcome, Settings, Settlement, 
 use crate::policy::{Reason, Refusal};
 use crate::price::Quote;
 use crate::store::fleet::News;
-use crate::store::{self, Db, Entry, Store};
+use crate::store::{Db, Entry, Store};
 
 /// The setting that keeps the budgets last in force, for `spend`.
 const BUDGETS: &str = "budgets";
@@ -44,10 +45,9 @@ impl Ledger {
     /// For the process that owns the state directory. Whatever the last one left open is closed as spent. Blocks.
     pub fn open(store: Store, audit: Arc<Audit>, tasks: TaskTracker, budgets: &[OwnedBudget]) -> anyhow::Result<Self> {
         let ledger = Self { hold: Hold::beside(&store), store, audit, tasks };
-        let mut db = ledger.store.lock();
-        recount::recount(&mut db, &ledger.audit, &ledger.hold, ledger.store.fleet().is_some())
-            .map_err(store::explain)?;
+        recount(&ledger.store, &ledger.audit)?;
         ledger.hold.remind();
+        let mut db = ledger.store.lock();
         for entry in db.open_entries()? {
             ledger.close(&mut db, &entry, &Settlement::of(Outcome::Unknown, "the proxy ended before the answer"))?;
         }

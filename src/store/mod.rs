@@ -26,7 +26,7 @@ use self::clerk::Clerk;
 use self::damage::Health;
 pub use self::damage::explain;
 use self::fleet::Fleet;
-pub use self::payments::{Entry, Lost, Purchases};
+pub use self::payments::{Entry, Purchases};
 pub use self::site_files::{Copy, SiteFileRecord};
 pub use self::verdicts::Verdict;
 use crate::policy::{Reason, Refusal};

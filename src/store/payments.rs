@@ -13,6 +13,7 @@ use uuid::Uuid;
 use super::{Db, damage};
 use crate::policy::Refusal;
 use crate::policy::payment::budget::{Account, Books, Budget, Per};
+use crate::policy::payment::recount::Lost;
 use crate::policy::payment::{Cause, Item, Order, Settings, Settlement, Stop};
 use crate::price::{Money, Quote};
 
@@ -43,13 +44,6 @@ pub struct Entry {
     /// It counts in this time's day and month, whenever it is settled.
     pub(super) time: Timestamp,
     pub order: Order,
-}
-
-/// A purchase that the audit log has and the ledger lacks. What is `offered` is what it lacks.
-pub struct Lost {
-    pub order: Order,
-    pub time: Timestamp,
-    pub outcome: String,
 }
 
 /// The purchases of one day, host and client.

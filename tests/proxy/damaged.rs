@@ -179,6 +179,22 @@ async fn pruning_holds_no_payment_unless_the_ledger_is_older_than_that() {
 }
 
 #[tokio::test]
+async fn pruning_does_not_hide_what_a_restored_ledger_lacks() {
+    let (gate, seller) = market().await;
+    consolidate(&gate.home);
+    let backup = fs::read(gate.home.path(DB)).unwrap();
+    assert_eq!(gate.get(&seller.url("/second")).await.status, 200);
+    let home = gate.kill();
+    remove(&home);
+    home.write(DB, backup);
+    prune_payments(&home);
+    assert!(fs::read_to_string(home.path(HOLD)).unwrap().contains("state.db lacked USD 0.01"));
+    let gate = home.serve(&[]).await;
+    assert_eq!(gate.get(&seller.url("/held")).await.outcome(), (402, "payment-off"));
+    assert_eq!(spent(&gate.home), "USD 0.02");
+}
+
+#[tokio::test]
 async fn a_ledger_from_before_the_comparison_is_trusted_whatever_it_has_pruned() {
     let (gate, seller) = market().await;
     let home = gate.kill();

@@ -80,10 +80,9 @@ impl Keeper {
     /// Notes in the store that the files up to `last` go by its leave. An older copy of it will find them missing.
     fn excuse_payments(&self, last: &LogFile) -> anyhow::Result<()> {
         let db = self.store.lock();
-        let Some(json) = db.setting(Bookmark::OF_PAYMENTS)? else { return Ok(()) };
-        let mut bookmark: Bookmark = serde_json::from_str(&json).unwrap_or_default();
+        let Some(mut bookmark) = Bookmark::of_payments(&db)? else { return Ok(()) };
         bookmark.skip(&last.instance, last.sequence);
-        Ok(db.set_setting(Bookmark::OF_PAYMENTS, &serde_json::to_string(&bookmark)?)?)
+        bookmark.save_for_payments(&db)
     }
 
     /// How many of `files`, from the first, the archive has confirmed. All, if there is none to wait for.

@@ -13,6 +13,7 @@ use crate::cli::remote::Remote;
 use crate::cli::state::{Access, StateFlags};
 use crate::cli::{Exit, Session};
 use crate::config::{self, Flags, Loaded};
+use crate::ledger;
 use crate::proxy::control::Command;
 use crate::text::printable;
 
@@ -79,7 +80,11 @@ impl Prune {
         let pruned: Pruned = match claim_log(&state).await? {
             Access::Running(owner) => Remote::owner(owner).call(&Command::Prune(order)).await?,
             Access::Own(owned) => {
-                session.open(owned, &state)?;
+                let (store, audit) = session.open(owned, &state)?;
+                if !dry_run {
+                    // The payments that are about to go may be all that shows what a restored ledger lacks.
+                    ledger::recount(&store, &audit)?;
+                }
                 let keeper = session.keeper()?.clone();
                 // A session signs the log as it ends, which a dry run must not.
                 session.keeper.take_if(|_| dry_run);

@@ -2,6 +2,7 @@
 
 pub mod budget;
 pub mod cloudflare;
+pub mod recount;
 mod stop;
 pub mod tollbit;
 
