@@ -3,6 +3,7 @@
 
 pub mod drive;
 mod input;
+pub mod no_bucket;
 mod stretch;
 
 use self::product::*;
@@ -35,21 +36,25 @@ mod product {
         pub mod words;
     }
 
-    /// What reads the log, without the archive, the database and the writer's runtime.
+    pub mod upstream {
+        pub mod loops;
+    }
+
+    pub mod admin {
+        pub mod guard;
+        pub mod query;
+        pub mod reply;
+    }
+
+    /// What reads the log, without the database, the writer's runtime and the client for buckets.
     pub mod audit {
         pub mod chain;
+        pub mod checkpoint;
+        pub mod events;
         pub mod files;
         pub mod key;
+        pub mod read;
 
-        pub mod read {
-            mod cited;
-            pub mod filter;
-            pub mod search;
-            mod view;
-            pub mod walk;
-
-            pub use self::view::QueryView;
-            pub use crate::drive::log::Source;
-        }
+        pub use crate::no_bucket as archive;
     }
 }

@@ -28,7 +28,7 @@ impl Token {
         Self::parse(&std::fs::read_to_string(path)?)
     }
 
-    fn parse(text: &str) -> anyhow::Result<Self> {
+    pub fn parse(text: &str) -> anyhow::Result<Self> {
         let token = text.trim_start_matches('\u{feff}').trim();
         ensure!(!token.is_empty(), "the file is empty; make a token with `openssl rand -hex 32`");
         ensure!(!token.contains(char::is_control), "the file must hold the token alone, on one line");
@@ -62,7 +62,7 @@ impl Guard {
         Self { on_loopback, token }
     }
 
-    pub(super) fn admit(&self, headers: &HeaderMap) -> Result<(), Denial> {
+    pub fn admit(&self, headers: &HeaderMap) -> Result<(), Denial> {
         let forbidden = |why| Err(Denial::new(StatusCode::FORBIDDEN, why));
         // A web page can point a name of its own at this machine, and then read whatever answers to that name.
         if self.on_loopback && !names_loopback(headers) {

@@ -6,24 +6,18 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use indicatif::ProgressBar;
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::query::{filter, parameter};
 use super::reply::{Denial, Reply};
 use super::row::Row;
-use super::{parameter, parameters};
 use crate::audit::Audit;
-use crate::audit::events::Decision;
-use crate::audit::read::{Filter, Search, Source, code};
-use crate::config::{Scalar, Site};
+use crate::audit::read::{Filter, Search, Source};
 use crate::disk::unblock;
-use crate::policy::Reason;
-use crate::text::excerpt;
 
 const PAGE: usize = 100;
 /// A long search keeps a core busy, and the scrapers need the others.
@@ -120,37 +114,4 @@ impl Log {
         })
         .await
     }
-}
-
-/// A condition that is misspelt is an error, since finding nothing would look like an answer.
-fn filter(query: &str) -> Result<Filter, Denial> {
-    let mut filter = Filter { events: vec!["query".to_owned()], ..Filter::default() };
-    for (name, value) in parameters(query) {
-        narrow(&mut filter, &name, &value)
-            .map_err(|problem| Denial::bad_request(format!("{} {}: {problem}", excerpt(&name), excerpt(&value))))?;
-    }
-    if filter.since.zip(filter.until).is_some_and(|(since, until)| until <= since) {
-        return Err(Denial::bad_request("the period ends before it starts"));
-    }
-    Ok(filter)
-}
-
-fn narrow(filter: &mut Filter, name: &str, value: &str) -> Result<(), String> {
-    match name {
-        "since" => filter.since = Some(time(value)?),
-        "until" => filter.until = Some(time(value)?),
-        "host" => filter.hosts.push(Site::parse(value)?.0),
-        "url" => filter.url = Some(value.to_owned()),
-        "client" => filter.clients.push(value.to_owned()),
-        "decision" => filter.decisions.push(code::<Decision>(value).map_err(|error| error.to_string())?),
-        "reason" => filter.reasons.push(code::<Reason>(value).map_err(|error| error.to_string())?),
-        "id" => filter.id = Some(value.parse().map_err(|_| "write the whole Politegate-Id of a response")?),
-        _ => return Err("there is no such condition".to_owned()),
-    }
-    Ok(())
-}
-
-fn time(text: &str) -> Result<Timestamp, &'static str> {
-    let in_utc = |_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?);
-    text.parse().or_else(in_utc).map_err(|_| "write a time such as 2027-01-05T14:30")
 }

@@ -6,6 +6,7 @@ mod hosts;
 mod log;
 mod metrics;
 mod overview;
+mod query;
 mod readiness;
 mod recent;
 mod reply;
@@ -108,14 +109,4 @@ impl Admin {
             }),
         }
     }
-}
-
-/// The parameters of a URL's query that have a value.
-fn parameters(query: &str) -> impl Iterator<Item = (String, String)> {
-    let pairs = url::form_urlencoded::parse(query.as_bytes());
-    pairs.map(|(name, value)| (name.into_owned(), value.trim().to_owned())).filter(|(_, value)| !value.is_empty())
-}
-
-fn parameter(query: &str, wanted: &str) -> Option<String> {
-    parameters(query).find_map(|(name, value)| (name == wanted).then_some(value))
 }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::Admin;
 use super::hosts::Hosts;
+use super::query::parameter;
 use super::recent::History;
 use super::reply::{Denial, Reply};
 use super::row::Row;
 use super::spending::Spending;
 use super::timeline::SPANS;
-use super::{Admin, parameter};
 use crate::disk::unblock;
 
 #[derive(Serialize)]

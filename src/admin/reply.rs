@@ -7,6 +7,8 @@ use http::{HeaderName, HeaderValue, Response, StatusCode};
 use http_body_util::Full;
 use serde::Serialize;
 
+use crate::text::printable;
+
 /// With Trusted Types required and none allowed, not even our own script can turn a string into markup.
 const CSP: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
@@ -21,7 +23,7 @@ pub struct Reply {
 #[derive(Debug)]
 pub struct Denial {
     pub status: StatusCode,
-    why: String,
+    pub why: String,
 }
 
 impl Reply {
@@ -65,8 +67,9 @@ impl Denial {
         Self { status, why: why.to_string() }
     }
 
+    /// `why` may quote the request, and a terminal may show it.
     pub fn bad_request(why: impl Display) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, why)
+        Self::new(StatusCode::BAD_REQUEST, printable(&why.to_string()))
     }
 }
 

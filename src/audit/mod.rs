@@ -8,6 +8,7 @@ pub mod events;
 mod files;
 mod keep;
 mod key;
+mod notary;
 mod query;
 pub mod read;
 mod replay;

@@ -12,10 +12,10 @@ use super::state::StateFlags;
 use super::{Exit, Session};
 use crate::audit::events::Decision;
 use crate::config::Flags;
-use crate::hosting;
 use crate::policy::inspect::Inspected;
 use crate::proxy::Checked;
 use crate::text::{printable, span};
+use crate::{hosting, target};
 
 /// URLs under way at once. Each host is paced as ever.
 const AT_ONCE: usize = 64;
@@ -61,10 +61,7 @@ impl Check {
             }
             let mut bytes = Vec::new();
             std::io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
-            let text = encoding_rs::UTF_8.decode(&bytes).0;
-            let lines =
-                text.split(['\n', '\r']).map(|line| line.split_whitespace().take_while(|word| !word.starts_with('#')));
-            urls.extend(lines.map(|words| words.collect::<Vec<_>>().join(" ")).filter(|url| !url.is_empty()));
+            urls.extend(target::listed(&bytes));
         }
         ensure!(!urls.is_empty(), "standard input holds no URL");
         Ok(urls)

@@ -51,6 +51,20 @@ pub fn narrow_codings(headers: &mut HeaderMap) {
     headers.insert(header::ACCEPT_ENCODING, narrowed.unwrap_or(HeaderValue::from_static("identity")));
 }
 
+/// Whether the first of the media ranges that `Accept` weighs highest is a kind of JSON.
+pub fn prefers_json(headers: &HeaderMap) -> bool {
+    let mut favourite = (0.0, "");
+    for range in list(headers, header::ACCEPT) {
+        let mut parts = range.split(';').map(str::trim);
+        let name = parts.next().unwrap_or_default();
+        let weight = parts.find_map(|part| part.strip_prefix(['q', 'Q'])?.strip_prefix('=')?.parse().ok());
+        if weight.unwrap_or(1.0f32) > favourite.0 {
+            favourite = (weight.unwrap_or(1.0), name);
+        }
+    }
+    favourite.1.to_ascii_lowercase().contains("json")
+}
+
 /// Makes an origin's headers fit for the scraper.
 pub fn forward_response(headers: &mut HeaderMap, origin: &Origin, version: Version) -> Result<(), Refusal> {
     pass_response(headers, origin)?;
@@ -129,4 +143,24 @@ pub fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str>
 /// A header's value as text. Bytes that are not UTF-8 are replaced.
 pub fn text(headers: &HeaderMap, name: HeaderName) -> Option<String> {
     headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_is_preferred_by_weight_and_then_by_order() {
+        for (accept, expected) in [
+            ("application/json, text/html", true),
+            ("text/html, application/json", false),
+            ("text/html;q=0.5;level=1, Application/JSON; Q=0.9", true),
+            ("text/html;q=NaN, application/problem+json;q=0.1", true),
+            ("application/json;q=0", false),
+            ("text/plain;like=json", false),
+        ] {
+            let headers = HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(accept))]);
+            assert_eq!(prefers_json(&headers), expected, "{accept}");
+        }
+    }
 }

@@ -31,10 +31,7 @@ pub struct Form {
 
 impl Form {
     pub fn wanted_by(head: &Parts) -> Self {
-        let quality = |range: &str| range.split_once("q=").and_then(|(_, q)| q.trim().parse().ok()).unwrap_or(1.0f32);
-        let ranges = headers::list(&head.headers, header::ACCEPT);
-        let favourite = ranges.reduce(|best, range| if quality(range) > quality(best) { range } else { best });
-        Self { json: favourite.is_some_and(|range| range.contains("json")), head_only: head.method == Method::HEAD }
+        Self { json: headers::prefers_json(&head.headers), head_only: head.method == Method::HEAD }
     }
 }
 

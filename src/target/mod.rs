@@ -1,6 +1,7 @@
 //! The URL of a request, parsed once. What is matched, paced, dialled and logged is this one value.
 
 mod host;
+mod list;
 mod mask;
 mod path;
 
@@ -12,6 +13,7 @@ use http::uri::{Authority, PathAndQuery, Uri};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub use self::host::Host;
+pub use self::list::listed;
 pub use self::mask::{names_password, secrets as without_secrets};
 pub use self::path::Pattern;
 use crate::text::excerpt;

@@ -177,6 +177,8 @@ async fn a_bad_question_gets_its_fault_named() {
         ("search?reason=robot", 400, "`robots-disallow`"),
         ("search?since=tuesday", 400, "since tuesday: write a time"),
         ("search?since=2027-01-02&until=2027-01-01", 400, "ends before it starts"),
+        ("search?host=a%1b[2J", 400, "`a\\u{1b}[2J` is not a host"),
+        ("search?reason=a%1b[2j", 400, "`a\\u{1b}[2j`"),
         ("search?hots=a.test", 400, "no such condition"),
         ("record?id=7", 400, "Politegate-Id"),
         ("record", 400, "give an id"),

@@ -1,74 +1,87 @@
-//! The files of one stream of the audit log, with `=====` on a line between them. Each starts with a line for its name.
+//! The files of an audit log, with `=====` on a line between them. Each starts with a line for its name.
+//!
+//! A fuzzer finds no hash and no signature, so `"prev":"?"` becomes the hash of the line before, `"key":"?"` the log's
+//! public key, and a line that ends with `,?}` is signed.
 
-use std::fmt;
-use std::io::{Cursor, Empty};
-use std::sync::Arc;
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::LazyLock;
 
 use indicatif::ProgressBar;
-use jiff::Timestamp;
+use regex::bytes::regex;
+use tempfile::TempDir;
 
 use crate::audit::chain::Mark;
-use crate::audit::files::{self, Lines, LogFile};
-use crate::audit::key::PublicKey;
-use crate::audit::read::filter::{Filter, host_of};
-use crate::audit::read::walk::Walk;
+use crate::audit::files::{self, Lines, Tail};
+use crate::audit::key::SigningKey;
+use crate::audit::read::{Filter, Source, host_of};
 use crate::input::cut;
 use crate::text::sha256;
 
-/// The log in memory, in place of the product's folder or bucket. It has no site file's text.
-#[derive(Clone)]
-pub struct Source(Arc<[(LogFile, Vec<u8>)]>);
+const MOST_FILES: usize = 6;
+
+static KEY: LazyLock<SigningKey> = LazyLock::new(|| SigningKey::open(TempDir::new().unwrap().path()).unwrap());
 
 pub fn drive(input: &[u8]) {
-    let source = Source::of(input);
-    let progress = ProgressBar::hidden();
-    let search = |filter| source.search("queries", filter, progress.clone()).unwrap().collect::<Result<Vec<_>, _>>();
+    let folder = TempDir::new().unwrap();
+    let signed = write(folder.path(), input);
+    let (source, progress) = (Source::Folder(folder.path().to_owned()), ProgressBar::hidden());
+
+    let search = |filter| source.search("queries", filter, progress.clone())?.collect::<Result<Vec<_>, _>>();
     let by_host = search(Filter { hosts: vec!["example.com".parse().unwrap()], ..Filter::default() });
     if let Ok(lines) = search(Filter::default()) {
         assert!(by_host.unwrap().len() <= lines.len());
         for line in lines {
             line.query().iter().for_each(|query| assert!(query.url.contains(host_of(&query.url))));
-            let key = PublicKey("MCowBQYDK2VwAyEAGb9ECWmEzf6FQbrBZ9w7lshQhqowtrbLDFw4rXAxZuE=".into());
-            assert!(!key.signed(line.text.as_bytes()), "a signature was forged");
         }
     }
 
-    // Whatever the files hold, a checkpoint of something else does not vouch for them.
-    let mut walk = Walk::new(&source, &progress, "a", "queries", source.files("queries").unwrap(), None);
-    walk.reach(&Mark { file: 2, bytes: 100, hash: sha256(b"\n") }, Timestamp::MAX).unwrap();
-    let walked = walk.finish().unwrap();
-    assert!(!walked.faults.is_empty(), "{walked:?}");
+    let walked = source.verify(std::slice::from_ref(&KEY.public), None, &progress).unwrap();
+    if signed == 0 {
+        assert!(walked.iter().all(|stream| stream.signed.is_none()), "a signature was forged: {walked:?}");
+        assert!(walked.is_empty() || walked.iter().any(|stream| !stream.faults.is_empty()), "{walked:?}");
+    }
+
+    for file in files::list(folder.path(), "queries").unwrap().iter().filter(|file| !file.compressed) {
+        let from_end = Tail::of(File::open(folder.path().join(file.name())).unwrap(), false).unwrap();
+        let from_start = Lines::open(folder.path(), file).unwrap().into_tail().unwrap();
+        assert_eq!(
+            (from_end.line, from_end.bytes, from_end.torn),
+            (from_start.line, from_start.bytes, from_start.torn)
+        );
+    }
 }
 
-impl Source {
-    fn of(mut input: &[u8]) -> Self {
-        let mut files = Vec::new();
-        while !input.is_empty() && files.len() < 8 {
-            let (file, rest) = cut(input, "=====\n");
-            let (name, content) = cut(file, "\n");
-            let file = LogFile::parse(&String::from_utf8_lossy(name), content.len() as u64);
-            files.extend(file.map(|file| (file, content.to_vec())));
-            input = rest;
+/// Gives the number of lines that it signed.
+fn write(root: &Path, mut input: &[u8]) -> usize {
+    let (mut prev, mut stream, mut signed) = (String::new(), &b""[..], 0);
+    for _ in 0..MOST_FILES {
+        let (file, rest) = cut(input, "=====\n");
+        let (name, content) = cut(file, "\n");
+        input = rest;
+        let Some(parts) = regex!(r"^([a-z]{1,20})/date=[-+0-9]{0,20}/[a-z0-9][-+.a-z0-9]{0,60}$").captures(name) else {
+            continue;
+        };
+        let folder = parts.get(1).unwrap().as_bytes();
+        if std::mem::replace(&mut stream, folder) != folder {
+            prev = Mark::start().hash;
         }
-        Self(files.into())
+        let mut written = Vec::new();
+        for line in content.split_inclusive(|byte| *byte == b'\n') {
+            let line = regex!(r#""prev":"\?""#).replace(line, format!(r#""prev":"{prev}""#).as_bytes());
+            let mut line =
+                regex!(r#""key":"\?""#).replace(&line, format!(r#""key":"{}""#, KEY.public.0).as_bytes()).to_vec();
+            if line.ends_with(b",?}\n") && signed < 8 {
+                line.truncate(line.len() - b",?}\n".len());
+                KEY.sign(&mut line);
+                line.extend(b"}\n");
+                signed += 1;
+            }
+            prev = sha256(&line[..line.len() - 1]);
+            written.extend(line);
+        }
+        let path = root.join(str::from_utf8(name).unwrap());
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, written)).unwrap();
     }
-
-    pub(crate) fn files(&self, _stream: &str) -> anyhow::Result<Vec<LogFile>> {
-        Ok(files::in_order(self.0.iter().map(|(file, _)| file.clone()).collect()))
-    }
-
-    pub(crate) fn lines(&self, file: &LogFile, _: &ProgressBar) -> anyhow::Result<Option<Lines>> {
-        let found = self.0.iter().find(|(known, _)| known == file);
-        Ok(found.map(|(_, content)| Lines::new(Cursor::new(content.clone()), file.compressed)))
-    }
-
-    pub(crate) fn open(&self, _name: &str) -> anyhow::Result<Option<Empty>> {
-        Ok(None)
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("memory")
-    }
+    signed
 }

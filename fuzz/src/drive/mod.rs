@@ -1,5 +1,6 @@
 //! Each `drive` hands one input to a group of parsers, and panics if what they give breaks a promise.
 
+pub mod admin;
 pub mod document;
 pub mod image;
 pub mod links;

@@ -1,10 +1,15 @@
-//! A response that is read as a quote, as the answer to an offer, and as each of TollBit's answers.
+//! A response that is read as a quote, as the answer to an offer, and as each of TollBit's answers. Its body is also
+//! read as the log of payments.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
 
 use http::StatusCode;
 use uuid::Uuid;
 
 use super::check_evidence;
 use crate::input::{Message, url};
+use crate::policy::payment::recount::{self, Lost, Recount};
 use crate::policy::payment::tollbit::{self, Licence};
 use crate::policy::payment::{Item, Order, Settlement, cloudflare};
 use crate::price::{self, Money, Quote};
@@ -16,6 +21,7 @@ pub fn drive(input: &[u8]) {
     let quote = Quote::read(&target, headers, &body);
     check_evidence(&quote.to_string());
     quote.price.as_deref().into_iter().chain([&*body]).for_each(check_money);
+    check_recount(message.body);
 
     let offered: Money = "USD 0.01".parse().unwrap();
     let order = Order { item: Item::new(Uuid::nil(), String::new(), &target), quote, offered };
@@ -40,6 +46,20 @@ fn check_money(text: &str) {
     assert_eq!(money.to_string().parse(), Ok(money));
     let written: f64 = text[3..].trim_start().parse().unwrap();
     assert!((written * 1e6 - money.micros as f64).abs() < 0.5, "{text} is not {money}");
+}
+
+/// Once an empty ledger has been given what it lacks, it lacks nothing.
+fn check_recount(log: &[u8]) {
+    let lacking = |ledger: &HashMap<Uuid, u64>| -> Vec<Lost> {
+        let mut recount = Recount::new(1, |id| Ok::<_, Infallible>(ledger.get(&id).copied().unwrap_or(0)));
+        log.split(|byte| *byte == b'\n').for_each(|line| recount.see(line).unwrap());
+        recount.finish().unwrap().lost
+    };
+    let lost = lacking(&HashMap::new());
+    assert!(!recount::describe(&lost, true, true).contains(char::is_control));
+    let ledger: HashMap<_, _> = lost.iter().map(|lost| (lost.order.item.id, lost.order.offered.micros)).collect();
+    assert!(ledger.len() == lost.len() && !ledger.values().any(|micros| *micros == 0));
+    assert!(lacking(&ledger).is_empty());
 }
 
 fn check_settlement(settlement: &Settlement, offered: Money) {

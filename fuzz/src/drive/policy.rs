@@ -10,6 +10,7 @@ use super::check_evidence;
 use crate::config::{self, Flags};
 use crate::input::{cut, url};
 use crate::launch::{bypass, words};
+use crate::target;
 
 /// Never dropped, so `fuzz/run` points `TMPDIR` at a folder that it removes.
 static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
@@ -18,6 +19,8 @@ pub fn drive(input: &[u8]) {
     let (yaml, list) = cut(input, "=====\n");
     // The operator's own environment is short.
     check_variable(&String::from_utf8_lossy(&list[..list.len().min(4096)]));
+    let urls = target::listed(list);
+    assert_eq!(target::listed(format!("\u{feff}{}\r\n", urls.join("\r\n")).as_bytes()), urls);
     let mut outside = regex!("(?:file|declarations|extra_roots|_env)(: list\n|: \\[list\\])?").captures_iter(yaml);
     if outside.any(|named| named.get(1).is_none()) {
         return;

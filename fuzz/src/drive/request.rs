@@ -1,6 +1,6 @@
 //! A request whose first line is its URL.
 
-use http::{Request, Uri, Version};
+use http::{HeaderMap, Request, Uri, Version};
 
 use super::{check_evidence, check_target};
 use crate::access::credentials;
@@ -10,6 +10,7 @@ use crate::policy::conduct::Persona;
 use crate::policy::identity::{Identity, Parts};
 use crate::policy::{access, headers, request, websocket};
 use crate::target::{self, Host, Pattern, Target};
+use crate::upstream::loops::Loops;
 
 pub fn drive(input: &[u8]) {
     let message = Message::of(input);
@@ -43,12 +44,22 @@ pub fn drive(input: &[u8]) {
             }
         }
     }
+    check_loops(site.host(), &head.headers);
+    assert!(!headers::prefers_json(&head.headers) || head.headers.contains_key("accept"));
     websocket::is_named(&head.headers);
     access::move_userinfo(&mut head);
     headers::forward_request(&mut head.headers, site.origin(), Version::HTTP_11);
     headers::narrow_codings(&mut head.headers);
     ours.apply(&mut head.headers);
     assert!(!head.headers.contains_key("proxy-authorization"));
+}
+
+/// Whatever marks a request came with, it is known when it comes back.
+fn check_loops(host: &Host, headers: &HeaderMap) {
+    let (loops, mut onward) = (Loops::new(), headers.clone());
+    let _trail = loops.enter(host, headers).unwrap();
+    loops.sign(host, &mut onward);
+    assert!(loops.enter(host, &onward).is_err());
 }
 
 fn check_normal_form(target: &Target) {
