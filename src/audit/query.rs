@@ -123,7 +123,10 @@ impl Drop for Query {
             let answered = record.status.is_some();
             let when = if answered { "before the end of the response" } else { "before there was a response" };
             record.decision = if answered { record.decision } else { Decision::Error };
-            record.cut_short(&Refusal::new(Reason::Abandoned, format!("the connection was closed {when}")));
+            record.cut_short(&Refusal::new(
+                Reason::Abandoned,
+                format!("the exchange with the scraper was broken off {when}"),
+            ));
         }
         record.duration_ms = millis(self.started.elapsed());
         if self.sends == 0 {

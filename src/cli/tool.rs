@@ -58,6 +58,8 @@ impl Tool {
         let Serving { door, address } =
             session.serve(proxy.clone(), listener, &self.state, (&self.policy, &loaded), Vec::new())?;
         say!("{}\naudit log: {}", console::introduction(&loaded), proxy.audit.folder().display());
+        // Or its lists would stay in memory after a reload.
+        drop(loaded);
 
         let archive = session.keeper()?.due_for()?;
         let exit = self.launch(&format!("http://{address}").parse()?, &door.authority.pem(), archive).await?;

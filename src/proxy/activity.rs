@@ -150,7 +150,7 @@ impl Buf for Piece {
 
     fn advance(&mut self, count: usize) {
         self.0.advance(count);
-        // One piece can be a whole page, and take a slow reader longer than the limit.
+        // A slow reader can take longer than the limit over one piece.
         self.1.stream.get().inspect(|stream| stream.moved());
     }
 }
@@ -183,9 +183,15 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Watched<B> {
                 return Poll::Pending;
             }
         }
-        let piece = |data| {
+        let stream = answer.stream.get();
+        // The record now says `complete`, so the end waits for its reader like one that is in a socket's buffer.
+        if let Some(stream) = stream.filter(|_| self.body.is_end_stream()) {
+            stream.busy.fetch_add(1, Relaxed);
+        }
+        let piece = |data: Bytes| {
             answer.unwritten.fetch_add(1, Relaxed);
-            Piece(data, answer.clone())
+            // Such an end must not share its memory with a held page, whose room it would keep.
+            Piece(if stream.is_some() { Bytes::copy_from_slice(&data) } else { data }, answer.clone())
         };
         poll.map_ok(|frame| frame.map_data(piece))
     }
@@ -235,7 +241,8 @@ mod tests {
         hyper::rt::Executor::execute(&Streams(limit), async move {
             let _alive = alive;
             sleep(limit * 10).await;
-            let mut body = ongoing.watch(Full::new(Bytes::from("0123456789")));
+            let frames = stream::repeat_with(|| Ok::<_, ()>(Frame::data(Bytes::from("0123456789"))));
+            let mut body = ongoing.watch(StreamBody::new(frames));
             let mut piece = body.frame().await.unwrap().unwrap().into_data().ok().unwrap();
             for _ in 0..8 {
                 sleep(limit / 2).await;
@@ -245,5 +252,20 @@ mod tests {
         });
         dropped.await.unwrap_err();
         assert_eq!(since.elapsed().as_secs(), 14 * 60 + 60);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_end_of_a_stream_waits_for_its_reader_and_keeps_nothing_else() {
+        let (ongoing, limit) = (Ongoing::begin(&Arc::default()), Duration::from_secs(60));
+        let (alive, dropped) = tokio::sync::oneshot::channel::<()>();
+        let page: Arc<[u8]> = Arc::new(*b"page");
+        let body = Full::new(Bytes::from_owner(page.clone()));
+        hyper::rt::Executor::execute(&Streams(limit), async move {
+            let mut body = ongoing.watch(body);
+            let _unread = (alive, body.frame().await);
+            std::future::pending::<()>().await;
+        });
+        assert!(timeout(limit * 10, dropped).await.is_err());
+        assert_eq!(Arc::strong_count(&page), 1);
     }
 }

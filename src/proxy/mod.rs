@@ -12,6 +12,7 @@ mod exchange;
 mod held;
 mod listener;
 mod observe;
+mod opening;
 mod passthrough;
 mod purchase;
 mod receipt;

@@ -12,6 +12,7 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::connection::{Answer, Connection};
+use super::opening::Protocol;
 use super::wire::Wire;
 use crate::ca::Authority;
 use crate::policy::{Reason, Refusal};
@@ -24,13 +25,6 @@ pub struct Tunnel {
     /// For a host that is not intercepted: the way there.
     pub unread: Option<Route>,
     pub trail: Option<Trail>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-enum Protocol {
-    Tls,
-    Http,
-    Other,
 }
 
 impl Connection {
@@ -100,19 +94,6 @@ async fn sniff(stream: &mut TcpStream, ahead: &mut Vec<u8>) -> io::Result<Protoc
     }
 }
 
-impl Protocol {
-    /// Absent while `start` is too short to tell.
-    fn of(start: &[u8]) -> Option<Self> {
-        const LONGEST_METHOD: usize = 20;
-        let method = start.iter().take(LONGEST_METHOD).take_while(|byte| byte.is_ascii_uppercase()).count();
-        Some(match (method, start.get(method)?) {
-            (0, 0x16) => Self::Tls,
-            (3.., b' ') => Self::Http,
-            _ => Self::Other,
-        })
-    }
-}
-
 /// Completes TLS as the site. If the client names another host than its CONNECT did, it gets the
 /// certificate that it expects, so that it can be told what is wrong.
 ///
@@ -142,17 +123,4 @@ pub fn other_name(origin: &Origin, name: &str) -> Refusal {
 fn broke_off(error: &io::Error) -> Refusal {
     let evidence = format!("the client broke off TLS ({}); most likely it does not trust ca.pem", causes(error));
     Refusal::new(Reason::Tls, evidence).setting("--certs")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_protocol_is_told_from_as_few_bytes_as_will_do() {
-        let of = |start: &str| Protocol::of(start.as_bytes());
-        assert_eq!([of(""), of("GE"), of("GET")], [None, None, None]);
-        assert_eq!([of("\x16"), of("GET ")], [Some(Protocol::Tls), Some(Protocol::Http)]);
-        assert!([of("SSH-2.0"), of("\0\0"), of(&"A".repeat(30))].iter().all(|it| *it == Some(Protocol::Other)));
-    }
 }
