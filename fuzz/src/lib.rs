@@ -12,6 +12,7 @@ pub use self::stretch::run;
 #[allow(dead_code, unused_imports, reason = "the callers are in the product's shell")]
 #[path = "../../src"]
 mod product {
+    pub mod report;
     pub mod config;
     pub mod disk;
     pub mod profile;
@@ -33,7 +34,12 @@ mod product {
 
     pub mod launch {
         pub mod bypass;
+        pub mod cause;
         pub mod words;
+    }
+
+    pub mod proxy {
+        pub mod opening;
     }
 
     pub mod upstream {
@@ -54,6 +60,10 @@ mod product {
         pub mod files;
         pub mod key;
         pub mod read;
+
+        pub mod keep {
+            pub mod texts;
+        }
 
         pub use crate::no_bucket as archive;
     }

@@ -6,7 +6,10 @@ use super::{check_evidence, check_target};
 use crate::input::{Message, url};
 use crate::page::links::Links;
 use crate::policy::naming::Naming;
+use crate::policy::scope::Scope;
 use crate::sitemap::{self, Entry};
+
+const MOST: usize = 64 << 10;
 
 pub fn drive(input: &[u8]) {
     let (message, target) = (Message::of(input), url("/a/b"));
@@ -16,7 +19,11 @@ pub fn drive(input: &[u8]) {
         return links.into_links().for_each(|link| check_target(&link.target));
     }
 
-    Naming::of(&target, &message.headers).and_then(|naming| naming.sniff(message.body));
+    if let Some(naming) = Naming::of(&target, &message.headers)
+        && let Some(source) = naming.sniff(message.body)
+    {
+        assert!(naming.read(source, message.body, MOST, &Scope::default()).keys.len() <= MOST);
+    }
     let read_by = |bytes| {
         let mut entries = Vec::new();
         let end = sitemap::read(&target, BufReader::with_capacity(bytes, message.body), |entry| entries.push(entry));

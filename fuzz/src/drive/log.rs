@@ -8,14 +8,17 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use indicatif::ProgressBar;
+use jiff::Timestamp;
 use regex::bytes::regex;
 use tempfile::TempDir;
 
 use crate::audit::chain::Mark;
 use crate::audit::files::{self, Lines, Tail};
+use crate::audit::keep::texts;
 use crate::audit::key::SigningKey;
-use crate::audit::read::{Filter, Source, host_of};
+use crate::audit::read::{Filter, Line, Source, host_of};
 use crate::input::cut;
+use crate::report::{Gatherer, Subject};
 use crate::text::sha256;
 
 const MOST_FILES: usize = 6;
@@ -28,12 +31,15 @@ pub fn drive(input: &[u8]) {
     let (source, progress) = (Source::Folder(folder.path().to_owned()), ProgressBar::hidden());
 
     let search = |filter| source.search("queries", filter, progress.clone())?.collect::<Result<Vec<_>, _>>();
-    let by_host = search(Filter { hosts: vec!["example.com".parse().unwrap()], ..Filter::default() });
     if let Ok(lines) = search(Filter::default()) {
-        assert!(by_host.unwrap().len() <= lines.len());
-        for line in lines {
-            line.query().iter().for_each(|query| assert!(query.url.contains(host_of(&query.url))));
-        }
+        let narrow = Filter {
+            hosts: vec!["example.com".parse().unwrap()],
+            url: Some("/b".into()),
+            id: (input.len() % 2 == 0).then(|| "019b5468-3c1e-7a52-9d0f-5f1c2b7e8a41".parse().unwrap()),
+            ..Filter::default()
+        };
+        assert!(search(narrow).unwrap().len() <= lines.len());
+        check_report(&lines);
     }
 
     let walked = source.verify(std::slice::from_ref(&KEY.public), None, &progress).unwrap();
@@ -43,6 +49,7 @@ pub fn drive(input: &[u8]) {
     }
 
     for file in files::list(folder.path(), "queries").unwrap().iter().filter(|file| !file.compressed) {
+        assert!(texts::cited_by(folder.path(), file).unwrap().iter().all(|hash| hash.len() == 64));
         let from_end = Tail::of(File::open(folder.path().join(file.name())).unwrap(), false).unwrap();
         let from_start = Lines::open(folder.path(), file).unwrap().into_tail().unwrap();
         assert_eq!(
@@ -50,6 +57,20 @@ pub fn drive(input: &[u8]) {
             (from_start.line, from_start.bytes, from_start.torn)
         );
     }
+}
+
+/// What the log says stays text, on a page and on a terminal.
+fn check_report(lines: &[Line]) {
+    let mut gatherer = Gatherer::default();
+    for query in lines.iter().flat_map(Line::query) {
+        assert!(query.url.contains(host_of(&query.url)));
+        gatherer.add(&query);
+    }
+    let report = gatherer.finish(Subject::default(), 0, Timestamp::UNIX_EPOCH);
+    assert!(!report.html().contains("<script"));
+    let plain = regex::regex!("\x1b\\[[0-9;]*m").replace_all(&report.to_string(), "").into_owned();
+    assert!(!plain.contains(|c: char| c.is_control() && c != '\n'), "{plain:?}");
+    serde_json::to_string(&report).unwrap();
 }
 
 /// Gives the number of lines that it signed.

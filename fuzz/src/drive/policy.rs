@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::check_evidence;
 use crate::config::{self, Flags};
 use crate::input::{cut, url};
-use crate::launch::{bypass, words};
+use crate::launch::{bypass, cause, words};
 use crate::target;
 
 /// Never dropped, so `fuzz/run` points `TMPDIR` at a folder that it removes.
@@ -45,10 +45,11 @@ pub fn drive(input: &[u8]) {
     }
 }
 
-/// As `run` reads `NO_PROXY` and the options of Java and Node.
+/// As `run` reads `NO_PROXY`, its command, and the options of Java and Node.
 fn check_variable(text: &str) {
     let hosts = bypass::hosts([text.to_owned()]);
     assert!(!(bypass::for_java(&hosts) + &bypass::for_chromium(&hosts)).contains(char::is_whitespace));
+    check_evidence(&cause::likely_cause(&[text.into()], &hosts));
     let (java, node) = (words::quote(text), words::quote_for_node(text));
     assert_eq!(words::split_java(&format!("{java} {text}"))[0], java);
     assert_eq!(words::split_node(&format!("{node} {text}"))[0], node);

@@ -9,10 +9,14 @@ use crate::policy::client::Credentials;
 use crate::policy::conduct::Persona;
 use crate::policy::identity::{Identity, Parts};
 use crate::policy::{access, headers, request, websocket};
+use crate::proxy::opening::Protocol;
 use crate::target::{self, Host, Pattern, Target};
 use crate::upstream::loops::Loops;
 
 pub fn drive(input: &[u8]) {
+    let early = (0..input.len().min(32)).find_map(|length| Protocol::of(&input[..length]));
+    assert!(early.is_none() || early == Protocol::of(input), "it matters how a tunnel's first bytes arrive");
+
     let message = Message::of(input);
     let text = String::from_utf8_lossy(message.start);
     for target in [Target::typed(&text), url("/a/b?c").join(&text)].iter().flatten() {

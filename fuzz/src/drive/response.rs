@@ -11,11 +11,13 @@ use crate::page::decode::{Codings, End};
 use crate::page::links::Links;
 use crate::policy::inspect::{self, Inspection, Plan, Sniff};
 use crate::policy::pace::Feedback;
+use crate::policy::parent::{Dns, Parent};
 use crate::policy::{Handling, Policy, headers};
 use crate::{config, hosting};
 
 /// Small, so that a compressed body often passes it.
 const LIMIT: usize = 64 << 10;
+const LIGHT: usize = 4 << 10;
 
 static POLICY: LazyLock<Arc<Policy>> = LazyLock::new(|| {
     let mut policy = Policy::clone(&config::load(&config::Flags::default()).unwrap().policy);
@@ -38,6 +40,11 @@ pub fn drive(input: &[u8]) {
     assert!(hosting::describe(&hosting::providers(&head.headers)).len() < 4096);
     Links::of_head(&target, head.status, &head.headers).into_links().for_each(|link| check_target(&link.target));
 
+    let parent = Parent { origin: target.origin().clone(), authorization: None, dns: Dns::Parent, setting: "" };
+    if let Err(refusal) = parent.screen(target.origin(), head.status, &head.headers) {
+        check_evidence(&refusal.evidence);
+    }
+
     if let Ok(codings) = Codings::of(&head.headers) {
         let decoded = codings.decode(body, LIMIT);
         assert!(decoded.bytes.len() <= LIMIT);
@@ -47,7 +54,13 @@ pub fn drive(input: &[u8]) {
     }
     let inspection = Inspection::new(POLICY.clone(), TOKEN.into(), target.clone(), &head);
     match inspection.plan().unwrap_or_else(|Sniff(front)| inspection.plan_from(&body[..body.len().min(front)])) {
-        Plan::Read(kind, most) => check_marks(inspection.read(kind, most, body, None).marks),
+        Plan::Read(kind, most) => {
+            let marks = inspection.read(kind, most, body, None).marks;
+            if let Some(light) = inspection.read_if_light(LIGHT, kind, most, body) {
+                assert_eq!(format!("{:?}", light.marks), format!("{marks:?}"), "the short way changed the verdict");
+            }
+            check_marks(marks);
+        }
         Plan::Skip(mark) => check_marks(Vec::from_iter(mark)),
     }
     if let Err(refusal) = headers::forward_response(&mut head.headers, target.origin(), Version::HTTP_11) {
