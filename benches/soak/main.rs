@@ -25,6 +25,8 @@ const BETWEEN_RELOADS: u64 = 23;
 const TO_IDLE: Duration = Duration::from_secs(75);
 /// The files of the log's streams, which are opened on first use.
 const LOG_FILES: usize = 8;
+/// Without the pages of the program's file, which the kernel takes and gives back as it likes, and which could hide a leak.
+const OWN_MEMORY: &str = "RssAnon";
 
 /// Each `round` differs, so that a reload has something to take.
 fn policy(round: u64) -> String {
@@ -57,7 +59,7 @@ async fn main() -> ExitCode {
     // The first third is warm-up.
     let [_, middle, last] =
         [0, 1, 2].map(|third| median(&memory[memory.len() * third / 3..memory.len() * (third + 1) / 3]));
-    let peak = gate.memory("VmHWM");
+    let peak = memory.iter().copied().fold(0.0, f64::max);
     println!("memory: {middle:.1} MiB in the middle third, {last:.1} MiB in the last, {peak:.1} MiB at peak");
     problems.extend((last > middle * 1.05 + 1.0).then(|| "memory grew by more than 5% and 1 MiB".to_owned()));
 
@@ -83,13 +85,13 @@ async fn watch(gate: &Gate, started: Instant, seconds: u64) -> Vec<f64> {
     let mut memory = Vec::new();
     for second in 1..=seconds {
         sleep_until(started + SAMPLE * second as u32).await;
-        memory.push(gate.memory("VmRSS"));
+        memory.push(gate.memory(OWN_MEMORY));
         if second % BETWEEN_RELOADS == 0 {
             // Every third is one that has to be turned down.
             gate.reload(&if second % 3 == 0 { format!("nonsense: {second}") } else { policy(second) }).await;
         }
         if second % 30 == 0 {
-            let (rss, files, open) = (gate.memory("VmRSS"), gate.open_files(), gate.metric("requests_open").await);
+            let (rss, files, open) = (gate.memory(OWN_MEMORY), gate.open_files(), gate.metric("requests_open").await);
             eprintln!("{second:>5} s {rss:>7.1} MiB {files:>5} files {open:>4} open requests");
         }
     }
