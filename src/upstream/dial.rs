@@ -16,10 +16,11 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::burst::Burst;
+use super::head::bad_response;
 use super::link::{Link, Path};
 use super::loops::Loops;
 use super::route::Route;
-use super::{Errand, bad_response, parent};
+use super::{Errand, parent};
 use crate::audit::events::Ends;
 use crate::disk;
 use crate::policy::address::Network;

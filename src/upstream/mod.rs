@@ -4,6 +4,7 @@
 mod burst;
 mod dial;
 mod download;
+mod head;
 mod link;
 mod loops;
 mod parent;
@@ -13,20 +14,19 @@ mod tender;
 mod upload;
 
 use std::net::IpAddr;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
 use http::{Response, StatusCode, header};
 use http_body::Body;
-use hyper::body::Incoming;
 use parking_lot::RwLock;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 pub use self::dial::{Dialler, Io};
 pub use self::download::Download;
 use self::download::Lease;
+use self::head::{Failure, Unanswered, await_head};
 use self::link::Link;
 pub use self::loops::Trail;
 use self::pool::Pool;
@@ -41,8 +41,8 @@ use crate::policy::block::BlockList;
 use crate::policy::pace::{Claim, Feedback};
 use crate::policy::{Policy, Reason, Refusal, headers, websocket};
 use crate::signature::Key;
-use crate::target::{Origin, Target};
-use crate::text::{causes, excerpt, span};
+use crate::target::Target;
+use crate::text::{causes, excerpt};
 use crate::verdicts::Verdicts;
 
 pub struct Upstream {
@@ -67,12 +67,6 @@ pub struct Errand<'a> {
     /// Whether the answer may slow the host or cool it down. Asking for a file that few sites have must not.
     pub heed: bool,
     pub tender: Tender<'a>,
-}
-
-enum Failure {
-    /// A kept connection turned out to be closed, and no response came.
-    Stale(Refusal),
-    Final(Refusal),
 }
 
 impl Upstream {
@@ -254,78 +248,10 @@ impl Upstream {
     }
 }
 
-/// A scraper that gives up on a slow site has timed out as surely as we would have, and the pace has to hear of it.
-struct Unanswered {
-    permit: Option<Permit>,
-    since: Instant,
-    heed: bool,
-}
-
-impl Drop for Unanswered {
-    fn drop(&mut self) {
-        const SLOW: Duration = Duration::from_secs(1);
-        let permit = self.permit.take().filter(|_| self.heed && self.since.elapsed() >= SLOW);
-        if let Some((mut permit, runtime)) = permit.zip(tokio::runtime::Handle::try_current().ok()) {
-            runtime.spawn(async move { permit.heard(Feedback::TIMED_OUT).await });
-        }
-    }
-}
-
 impl Errand<'_> {
     async fn report(&self, permit: &mut Option<Permit>, feedback: Feedback) {
         if let Some(permit) = permit.as_mut().filter(|_| self.heed) {
             permit.heard(feedback).await;
         }
     }
-}
-
-/// Drives `response` until the deadline, which an upload may move, and tells the permit when the
-/// request was `written`.
-async fn await_head<R>(
-    response: impl Future<Output = R>,
-    written: impl Future<Output = ()>,
-    permit: &mut Option<Permit>,
-    deadline: impl Fn() -> Instant,
-) -> Option<R> {
-    let (mut response, mut written, mut unsent) = (pin!(response), pin!(written), permit.as_mut());
-    unsent.iter_mut().for_each(|permit| permit.dispatched());
-    let outcome = loop {
-        tokio::select! {
-            biased;
-            () = &mut written, if unsent.is_some() => unsent.take().into_iter().for_each(Permit::sent),
-            response = &mut response => break Some(response),
-            () = sleep_until(deadline()) => if deadline() <= Instant::now() { break None },
-        }
-    };
-    unsent.into_iter().for_each(Permit::sent);
-    outcome
-}
-
-impl Failure {
-    fn of(outcome: Option<hyper::Result<Response<Incoming>>>, reused: bool, errand: &Errand) -> Self {
-        let origin = errand.target.origin();
-        match outcome {
-            None => {
-                let evidence = format!("no response from {origin} within {}", span(errand.head_within));
-                Refusal::new(Reason::Timeout, evidence).setting("limits.response_head").into()
-            }
-            Some(Ok(_)) => Refusal::new(Reason::BadResponse, format!("{origin} switched protocols unasked")).into(),
-            Some(Err(error)) if error.is_user() => {
-                Refusal::new(Reason::BadRequest, format!("the request could not be passed on: {}", causes(&error)))
-                    .into()
-            }
-            Some(Err(error)) if reused && !error.is_parse() => Self::Stale(bad_response(origin, &error)),
-            Some(Err(error)) => bad_response(origin, &error).into(),
-        }
-    }
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        Self::Final(refusal)
-    }
-}
-
-fn bad_response(origin: &Origin, error: &hyper::Error) -> Refusal {
-    Refusal::new(Reason::BadResponse, format!("no valid response from {origin}: {}", causes(error)))
 }
