@@ -105,10 +105,11 @@ impl Ongoing {
         Self { answer: answer.into(), busy: true }
     }
 
-    pub fn watch<B>(mut self, body: B) -> Watched<B> {
+    /// `is_recorded` says whether all of the body has come, and the log has been told so.
+    pub fn watch<B>(mut self, body: B, is_recorded: fn(&B) -> bool) -> Watched<B> {
         STREAM.try_with(|stream| self.answer.stream.set(stream.clone())).ok();
         self.set_busy(false);
-        Watched { body, ongoing: self }
+        Watched { body, is_recorded, ongoing: self }
     }
 
     fn set_busy(&mut self, busy: bool) {
@@ -165,6 +166,7 @@ impl Drop for Piece {
 /// A response body that is busy while it has nothing to give. One that fails has to fail again when it is asked again.
 pub struct Watched<B> {
     body: B,
+    is_recorded: fn(&B) -> bool,
     ongoing: Ongoing,
 }
 
@@ -185,12 +187,12 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Watched<B> {
         }
         let stream = answer.stream.get();
         // The record now says `complete`, so the end waits for its reader like one that is in a socket's buffer.
-        if let Some(stream) = stream.filter(|_| self.body.is_end_stream()) {
+        if let Some(stream) = stream.filter(|_| (self.is_recorded)(&self.body)) {
             stream.busy.fetch_add(1, Relaxed);
         }
         let piece = |data: Bytes| {
             answer.unwritten.fetch_add(1, Relaxed);
-            // Such an end must not share its memory with a held page, whose room it would keep.
+            // Any piece may turn out to wait with that end, and must not keep a held page's room meanwhile.
             Piece(if stream.is_some() { Bytes::copy_from_slice(&data) } else { data }, answer.clone())
         };
         poll.map_ok(|frame| frame.map_data(piece))
@@ -216,7 +218,7 @@ mod tests {
     #[test]
     fn a_failure_waits_for_what_came_before_it_to_be_written() {
         let frames = stream::iter([Ok(Frame::data(Bytes::from("hi"))), Err(()), Err(())]);
-        let mut body = Ongoing::begin(&Arc::default()).watch(StreamBody::new(frames));
+        let mut body = Ongoing::begin(&Arc::default()).watch(StreamBody::new(frames), Body::is_end_stream);
         let piece = body.frame().now_or_never();
         assert!(body.frame().now_or_never().is_none());
         drop(piece);
@@ -229,7 +231,7 @@ mod tests {
         let waiting_for_the_pace = Ongoing::begin(&activity);
         assert!(timeout(limit * 10, activity.motion.stalled(limit)).await.is_err());
 
-        let (_unread, since) = (waiting_for_the_pace.watch(()), Instant::now());
+        let (_unread, since) = (waiting_for_the_pace.watch((), |()| false), Instant::now());
         activity.motion.stalled(limit).await;
         assert_eq!(since.elapsed().as_secs(), 75);
     }
@@ -242,7 +244,7 @@ mod tests {
             let _alive = alive;
             sleep(limit * 10).await;
             let frames = stream::repeat_with(|| Ok::<_, ()>(Frame::data(Bytes::from("0123456789"))));
-            let mut body = ongoing.watch(StreamBody::new(frames));
+            let mut body = ongoing.watch(StreamBody::new(frames), Body::is_end_stream);
             let mut piece = body.frame().await.unwrap().unwrap().into_data().ok().unwrap();
             for _ in 0..8 {
                 sleep(limit / 2).await;
@@ -261,7 +263,7 @@ mod tests {
         let page: Arc<[u8]> = Arc::new(*b"page");
         let body = Full::new(Bytes::from_owner(page.clone()));
         hyper::rt::Executor::execute(&Streams(limit), async move {
-            let mut body = ongoing.watch(body);
+            let mut body = ongoing.watch(body, Body::is_end_stream);
             let _unread = (alive, body.frame().await);
             std::future::pending::<()>().await;
         });

@@ -146,7 +146,7 @@ impl Service<Request<Incoming>> for Answerer {
         let (ongoing, socket) = (Ongoing::begin(&self.activity), self.socket.clone());
         let answered = move |mut response: Response<Relay>| {
             *socket.lock() = response.body_mut().take_socket();
-            Ok(response.map(|body| ongoing.watch(body)))
+            Ok(response.map(|body| ongoing.watch(body, Relay::is_recorded)))
         };
         (self.answer)(request).map(answered).boxed()
     }

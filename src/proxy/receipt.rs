@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use http_body::{Body, Frame, SizeHint};
 
 pub struct Receipted<B> {
-    body: B,
+    pub body: B,
     /// Absent once it has run.
     receipt: Option<BoxFuture<'static, ()>>,
     ended: bool,

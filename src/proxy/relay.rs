@@ -56,6 +56,14 @@ impl Relay {
     pub fn receipted(self, receipt: BoxFuture<'static, ()>) -> Self {
         Self(State::Receipted(Receipted::new(self, receipt).into()), None)
     }
+
+    /// Whether the record is written and says that the body was complete. A receipt's last byte may be still to go.
+    pub fn is_recorded(&self) -> bool {
+        match &self.0 {
+            State::Receipted(receipted) => receipted.body.is_recorded(),
+            state => matches!(state, State::Ended),
+        }
+    }
 }
 
 impl Body for Relay {
@@ -111,5 +119,21 @@ impl Body for Relay {
             State::Failing(..) => SizeHint::default(),
             State::Ended => SizeHint::with_exact(0),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, future};
+    use http_body_util::BodyExt;
+
+    use super::*;
+
+    #[test]
+    fn a_body_is_recorded_while_its_last_byte_waits_for_the_receipt() {
+        let mut relay = Relay::whole("page".into()).receipted(future::pending().boxed());
+        assert!(!relay.is_recorded());
+        assert!(relay.frame().now_or_never().is_some());
+        assert!(relay.is_recorded() && !relay.is_end_stream());
     }
 }
