@@ -1,6 +1,6 @@
 //! Files that are whole or absent, and work that blocks.
 
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -30,7 +30,7 @@ pub fn write_durably(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.into_temp_path().persist(path)?;
     #[cfg(unix)]
-    path.parent().map_or(Ok(()), |folder| std::fs::File::open(folder)?.sync_all())?;
+    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())?;
     Ok(())
 }
 
@@ -42,6 +42,19 @@ fn stage(path: &Path, bytes: &[u8], mode: u32) -> io::Result<tempfile::NamedTemp
     #[cfg(unix)]
     file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;
     Ok(file)
+}
+
+/// False once an open file has been deleted.
+pub fn has_name(file: &File) -> io::Result<bool> {
+    // Whoever asks Linux for a file's times too makes the next write update its inode.
+    #[cfg(target_os = "linux")]
+    if let Ok(stat) = rustix::fs::statx(file, "", rustix::fs::AtFlags::EMPTY_PATH, rustix::fs::StatxFlags::NLINK) {
+        return Ok(stat.stx_nlink > 0);
+    }
+    #[cfg(unix)]
+    return Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?) > 0);
+    #[cfg(not(unix))]
+    Ok(true)
 }
 
 /// Each client and each origin takes a file descriptor, and the usual soft limit is 1024.

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{self, LogFile, Tail};
 use super::key::SigningKey;
+use crate::disk;
 use crate::text::sha256;
 
 /// A file is closed once it is this long. Compressed, it is then small enough to archive in one request.
@@ -168,15 +169,11 @@ impl Chain {
     }
 
     fn file_for(&mut self, day: Date) -> io::Result<Arc<File>> {
-        if let Some(open) = self.open.as_ref().filter(|open| open.day == day && self.head.bytes < self.full) {
-            // Writing to a file that was deleted succeeds, and keeps nothing.
-            #[cfg(unix)]
-            let exists = std::os::unix::fs::MetadataExt::nlink(&open.file.metadata()?) > 0;
-            #[cfg(not(unix))]
-            let exists = true;
-            if exists {
-                return Ok(open.file.clone());
-            }
+        // Writing to a file that was deleted succeeds, and keeps nothing.
+        if let Some(open) = self.open.as_ref().filter(|open| open.day == day && self.head.bytes < self.full)
+            && disk::has_name(&open.file)?
+        {
+            return Ok(open.file.clone());
         }
         self.close_if(|_| true)?;
         let (stream, instance, sequence) = (self.stream.to_owned(), self.instance.to_string(), self.head.file + 1);
