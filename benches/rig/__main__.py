@@ -11,6 +11,7 @@ from . import content, peers, profile, scale, servers
 
 PARTS = {
     "peers": peers.compare,
+    "floor": peers.floor,
     "profile": profile.profile,
     "crawl": scale.crawl,
     "lists": scale.long_lists,
@@ -26,7 +27,7 @@ def options() -> argparse.Namespace:
     add("--repeats", type=int, default=3, help="runs behind each median")
     add("--seconds", type=float, default=3, help="length of a timed run")
     add("--rows", nargs="+", default=list(peers.ROWS), choices=peers.ROWS)
-    proxies = list(servers.PROXIES)
+    proxies = [name for name in servers.PROXIES if name != "bare"]
     add("--proxies", nargs="+", default=proxies, choices=proxies)
     add("--hosts", nargs="+", type=int, default=[10_000, 100_000], help="of a crawl")
     add("--stores", nargs="+", default=scale.STORES, choices=scale.STORES)

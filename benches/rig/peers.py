@@ -70,6 +70,12 @@ def compare(options: Namespace) -> None:
     print(f"in the median run, and {max(background):.2f} at most.")
 
 
+def floor(options: Namespace) -> None:
+    """Beside a relay that has no rules. It speaks plain HTTP only."""
+    proxies = ["politegate", "bare", "squid-peek", "squid-bump"]
+    compare(Namespace(**vars(options) | {"rows": ["http"], "proxies": proxies}))
+
+
 def compare_row(row: Row, origin: Server, options: Namespace) -> list[float]:
     """Returns the background load of each run."""
     job = row.job if row.job.visits else replace(row.job, seconds=options.seconds)

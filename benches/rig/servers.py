@@ -146,9 +146,14 @@ def mitmproxy() -> AbstractContextManager[Server]:
     return serving([TOOLS / "venv/bin/mitmdump", *flags], PROXY, "proxy-ca.pem")
 
 
+def bare() -> AbstractContextManager[Server]:
+    return serving([TOOLS / "load/release/examples/bare", str(PROXY), "bare.log"], PROXY)
+
+
 PROXIES: dict[str, Callable[[], AbstractContextManager[Server]]] = {
     "politegate": politegate,
     "squid-peek": partial(squid, peek=True),
     "squid-bump": partial(squid, peek=False),
     "mitmproxy": mitmproxy,
+    "bare": bare,
 }
