@@ -35,7 +35,7 @@ pub fn drive(input: &[u8]) {
         let narrow = Filter {
             hosts: vec!["example.com".parse().unwrap()],
             url: Some("/b".into()),
-            id: (input.len() % 2 == 0).then(|| "019b5468-3c1e-7a52-9d0f-5f1c2b7e8a41".parse().unwrap()),
+            id: input.len().is_multiple_of(2).then(|| "019b5468-3c1e-7a52-9d0f-5f1c2b7e8a41".parse().unwrap()),
             ..Filter::default()
         };
         assert!(search(narrow).unwrap().len() <= lines.len());
