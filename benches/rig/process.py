@@ -51,7 +51,12 @@ def serving(command: list[str | Path], port: int, ca: str = "") -> Iterator[Serv
         yield Server(process.pid, port, ca)
     finally:
         process.terminate()
-        process.wait()
+        try:
+            process.wait(timeout=10)
+        except subprocess.TimeoutExpired:
+            # mitmproxy can hang as it stops, once it has held thousands of connections.
+            process.kill()
+            process.wait()
 
 
 def is_listening(port: int) -> bool:
