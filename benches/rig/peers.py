@@ -60,20 +60,26 @@ ROWS = {
 
 
 def compare(options: Namespace) -> None:
-    print("\nMedian CPU µs per request unless stated (range; requests a second).")
-    print_head("Case", *options.proxies, "Ratio to Squid", "Target")
-    background: list[float] = []
-    with servers.nginx() as origin:
-        for row in (ROWS[name] for name in options.rows):
-            background += compare_row(row, origin, options)
-    print(f"\nOther work took {median(background):.2f} cores", end=" ")
-    print(f"in the median run, and {max(background):.2f} at most.")
+    compare_rows([ROWS[name] for name in options.rows], options)
 
 
 def floor(options: Namespace) -> None:
     """Beside a relay that has no rules. It speaks plain HTTP only."""
+    latency = replace(ROWS["latency"], job=Job(port=servers.HTTP, clients=1))
     proxies = ["politegate", "bare", "squid-peek", "squid-bump"]
-    compare(Namespace(**vars(options) | {"rows": ["http"], "proxies": proxies}))
+    options = Namespace(**vars(options) | {"proxies": proxies})
+    compare_rows([ROWS["http"], latency], options)
+
+
+def compare_rows(rows: list[Row], options: Namespace) -> None:
+    print("\nMedian CPU µs per request unless stated (range; requests a second).")
+    print_head("Case", *options.proxies, "Ratio to Squid", "Target")
+    background: list[float] = []
+    with servers.nginx() as origin:
+        for row in rows:
+            background += compare_row(row, origin, options)
+    print(f"\nOther work took {median(background):.2f} cores", end=" ")
+    print(f"in the median run, and {max(background):.2f} at most.")
 
 
 def compare_row(row: Row, origin: Server, options: Namespace) -> list[float]:
