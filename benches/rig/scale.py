@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from . import servers
-from .load import Job, measure, print_head, print_row
+from .load import Job, Result, measure, print_head, print_row
 
 STORES = ["embedded", "redis"]
 PAGES = 2
@@ -89,21 +89,25 @@ def long_lists(options: Namespace) -> None:
         ("A million blocked hosts, first start", blocking, servers.HTTPS, True),
         ("A million blocked hosts, later starts", blocking, servers.HTTPS, False),
     ]
+    runs: dict[str, list[tuple[float, Result]]] = defaultdict(list)
+    with servers.nginx() as origin:
+        for title, policy, port, fresh in cases * options.repeats:
+            job, began = Job(port=port, seconds=options.seconds), time.monotonic()
+            with servers.politegate(policy=policy, fresh=fresh) as proxy:
+                start = time.monotonic() - began
+                runs[title].append((start, measure(job, proxy, origin)))
+
     print_head(
         *["1 KB over HTTPS with", "Start, s", "CPU µs per request", "MiB", "Peak MiB"],
         "Other work, cores",
     )
-    with servers.nginx() as origin:
-        for title, policy, port, fresh in cases:
-            job, began = Job(port=port, seconds=options.seconds), time.monotonic()
-            with servers.politegate(policy=policy, fresh=fresh) as proxy:
-                start = time.monotonic() - began
-                runs = [measure(job, proxy, origin) for _ in range(options.repeats)]
-            print_row(
-                title,
-                f"{start:.1f}",
-                f"{median(run.micros for run in runs):.0f}",
-                f"{runs[-1].resident:.0f}",
-                f"{runs[-1].peak:.0f}",
-                f"{median(run.background for run in runs):.2f}",
-            )
+    for title, timed in runs.items():
+        results = [result for _, result in timed]
+        print_row(
+            title,
+            f"{median(start for start, _ in timed):.1f}",
+            f"{median(result.micros for result in results):.0f}",
+            f"{median(result.resident for result in results):.0f}",
+            f"{median(result.peak for result in results):.0f}",
+            f"{median(result.background for result in results):.2f}",
+        )
