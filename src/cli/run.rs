@@ -33,7 +33,9 @@ impl Run {
     async fn through(&self, proxy: &Url) -> anyhow::Result<(Exit, Option<Tally>)> {
         let tool = &self.tool;
         if tool.policy != Flags::default() {
-            tracing::warn!("with --proxy the running proxy's policy applies, and not the policy flags given here");
+            tracing::warn!(
+                "with --proxy the running proxy's policy applies, and not the policy flags or POLITEGATE_ variables given here"
+            );
         }
         if tool.archive.archive.is_some() {
             tracing::warn!("with --proxy the running proxy keeps the log, and --archive does nothing here");

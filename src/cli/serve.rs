@@ -66,7 +66,7 @@ impl Serve {
         #[cfg(unix)]
         reload_on_hang_up(session.reload.clone())?;
         disk::raise_file_limit();
-        let owned = start::own_state(&self.state).await?;
+        let owned = start::own_state(&self.state, &self.policy).await?;
         let listener = start::bind(self.listen)
             .with_context(|| format!("cannot listen on {}; try another --listen", self.listen))?;
         let admin = self.bind_admin()?;

@@ -50,9 +50,14 @@ pub fn key_for(policy: &Policy, certs: &Path) -> anyhow::Result<Option<Key>> {
 }
 
 /// Takes the state directory for a proxy that will listen.
-pub async fn own_state(state: &StateFlags) -> anyhow::Result<Owned> {
+pub async fn own_state(state: &StateFlags, flags: &Flags) -> anyhow::Result<Owned> {
     match state.claim().await? {
         Access::Own(owned) => Ok(owned),
+        Access::Running(Owner { pid, .. }) if flags.audit.is_some() => bail!(
+            "another proxy (process {pid}) owns {}, and an audit needs a proxy of its own.\n\
+             Either stop that one, or give the audit another --state DIR.",
+            state.folder()?.display()
+        ),
         Access::Running(Owner { pid, address, .. }) => bail!(
             "another proxy (process {pid}) owns {}, and two would double the rate that sites see.\n\
              Either share one `politegate serve` with `politegate run --proxy http://{address} -- COMMAND`,\n\

@@ -51,7 +51,7 @@ impl Tool {
     /// Runs the command behind a proxy of its own.
     pub async fn with_own_proxy(&self, session: &mut Session) -> anyhow::Result<(Exit, Arc<Proxy>)> {
         let loaded = start::load_policy(&self.policy)?;
-        let owned = start::own_state(&self.state).await?;
+        let owned = start::own_state(&self.state, &self.policy).await?;
         let listener = start::bind((Ipv4Addr::LOCALHOST, 0).into()).context("cannot listen on loopback")?;
         let proxy = session.start(owned, &self.state, &loaded, vec![listener.local_addr()?]).await?;
         session.keep_log(&self.archive, &self.policy, &loaded)?;

@@ -48,6 +48,8 @@ async fn a_second_proxy_on_one_state_directory_stops_and_names_the_ways_on() {
             "{said}"
         );
     }
+    let (status, _, said) = gate.home.output(&["audit", "--", "true"]);
+    assert!(status == 2 && said.contains("--state") && !said.contains("--proxy"), "{said}");
 }
 
 #[cfg(unix)]
