@@ -147,7 +147,9 @@ def mitmproxy() -> AbstractContextManager[Server]:
 
 
 def bare() -> AbstractContextManager[Server]:
-    return serving([TOOLS / "load/release/examples/bare", str(PROXY), "bare.log"], PROXY)
+    return serving(
+        [TOOLS / "load/release/examples/bare", str(PROXY), "bare.log"], PROXY
+    )
 
 
 PROXIES: dict[str, Callable[[], AbstractContextManager[Server]]] = {
