@@ -35,7 +35,14 @@ mod product {
     pub mod launch {
         pub mod bypass;
         pub mod cause;
+        pub mod wgetrc;
         pub mod words;
+    }
+
+    pub mod cli {
+        pub mod log {
+            pub mod time;
+        }
     }
 
     pub mod proxy {
@@ -59,6 +66,7 @@ mod product {
         pub mod events;
         pub mod files;
         pub mod key;
+        pub mod location;
         pub mod read;
 
         pub mod keep {

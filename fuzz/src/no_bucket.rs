@@ -2,14 +2,9 @@
 
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
 
 use crate::audit::files::LogFile;
-
-pub enum Location {
-    Folder(PathBuf),
-    Bucket,
-}
+use crate::audit::location::Location;
 
 #[derive(Clone)]
 pub struct Archive {

@@ -9,6 +9,7 @@ mod isolate;
 mod plan;
 mod supervise;
 mod trust;
+mod wgetrc;
 mod words;
 
 use std::collections::BTreeSet;

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use url::{Position, Url};
 
 use super::trust::{JAVA_PASSWORD, Trust};
-use super::{bypass, words};
+use super::{bypass, wgetrc, words};
 use crate::disk::{PRIVATE, PUBLIC};
 
 /// Without the last two, aiohttp would open its WebSockets directly.
@@ -83,17 +83,8 @@ impl Plan {
 
     /// wget takes a CA from its settings file alone, and a proxy named there would beat the variables.
     fn wget(&mut self, dir: &Path, bundle: &str, user: &Inherited) {
-        const REPLACED: [&str; 7] =
-            ["useproxy", "httpproxy", "httpsproxy", "noproxy", "proxyuser", "proxypassword", "cacertificate"];
-        let kept = |line: &&[u8]| {
-            let key = line.iter().take_while(|&&byte| byte != b'=').filter(|byte| !b"-_ \t".contains(byte));
-            let key: Vec<u8> = key.map(u8::to_ascii_lowercase).collect();
-            !line.is_empty() && !REPLACED.iter().any(|replaced| replaced.as_bytes() == key)
-        };
-        let ours = format!("use_proxy = on\nca_certificate = {bundle}\n");
-        let lines: Vec<_> = user.wgetrc.split(|&byte| byte == b'\n').filter(kept).chain([ours.as_bytes()]).collect();
         // The user's lines may hold passwords.
-        let file = self.add_file(dir.join("wgetrc"), lines.join(&b'\n'), PRIVATE);
+        let file = self.add_file(dir.join("wgetrc"), wgetrc::rewritten(&user.wgetrc, bundle), PRIVATE);
         self.set("WGETRC", file);
     }
 

@@ -60,6 +60,12 @@ pub fn claimed_url(head: &Parts, tunnel: Option<&Origin>) -> String {
     }
 }
 
+/// The same for a request that is not valid HTTP, from the first line of what was `received`.
+pub fn claimed_in_line(received: &[u8], tunnel: Option<&Origin>) -> String {
+    let line = String::from_utf8_lossy(received.split(|byte| *byte == b'\n').next().unwrap_or_default());
+    masked(&(tunnel.map(Origin::to_string).unwrap_or_default() + line.split(' ').nth(1).unwrap_or_default()))
+}
+
 pub fn head_too_large() -> Refusal {
     Refusal::new(Reason::BadRequest, format!("the request head is larger than {LARGEST_HEAD} bytes"))
 }

@@ -23,9 +23,9 @@ use super::relay::Relay;
 use super::splice::Socket;
 use super::wire::Wire;
 use super::{Client, Proxy, respond};
-use crate::policy::request::{LARGEST_HEAD, head_too_large};
+use crate::policy::request::{LARGEST_HEAD, claimed_in_line, head_too_large};
 use crate::policy::{Reason, Refusal};
-use crate::target::{Origin, masked};
+use crate::target::Origin;
 use crate::upstream::Io;
 
 /// Closing with input unread resets the connection, which can destroy a refusal on its way.
@@ -84,11 +84,8 @@ impl Connection {
                     Refusal::new(Reason::BadRequest, format!("the request is not valid HTTP/1.1: {error}"))
                 };
                 // The request line is still there if the fault lay in the head's syntax.
-                let line =
-                    String::from_utf8_lossy(parts.read_buf.split(|byte| *byte == b'\n').next().unwrap_or_default());
-                let url =
-                    tunnel.map(Origin::to_string).unwrap_or_default() + line.split(' ').nth(1).unwrap_or_default();
-                let response = respond::refuse_raw(&refusal, self.proxy.begin_query(&self.client, "-", masked(&url)));
+                let url = claimed_in_line(&parts.read_buf, tunnel);
+                let response = respond::refuse_raw(&refusal, self.proxy.begin_query(&self.client, "-", url));
                 if wire.dropped_any && wire.io.write_all(&response).await.is_ok() {
                     Box::pin(close(wire.io)).await;
                 }

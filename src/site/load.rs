@@ -174,7 +174,7 @@ impl Services {
             let location = headers::text(&answer.headers, header::LOCATION).filter(|_| is_redirect(answer.status));
             let next = location.and_then(|to| at.join(&to).ok()).filter(|_| redirects < MOST_REDIRECTS);
             // Many sites send whoever asks for an unknown file to their front page, or to a log-in.
-            let Some(next) = next.filter(|next| role != Role::Optional || extension(next) == extension(&url)) else {
+            let Some(next) = next.filter(|next| role != Role::Optional || next.extension() == url.extension()) else {
                 return self.accept(&at, role, answer, known, aliases).await;
             };
             if !at.host().is_loopback() {
@@ -253,10 +253,6 @@ fn unanswered(refusal: Refusal, role: Role, reached: bool, redirected: bool) -> 
         _ if (redirected || role == Role::Named) && refusal.retry_after.is_none() => failed(false),
         _ => Err(refusal),
     }
-}
-
-fn extension(url: &Target) -> Option<&str> {
-    Some(url.path().split('?').next()?.rsplit_once('.')?.1)
 }
 
 fn is_redirect(status: StatusCode) -> bool {

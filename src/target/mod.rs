@@ -117,6 +117,11 @@ impl Target {
         self.normal.as_deref().unwrap_or(self.written.as_str())
     }
 
+    /// What follows the last dot in the name of its file.
+    pub fn extension(&self) -> Option<&str> {
+        Some(self.path().split('?').next()?.rsplit('/').next()?.rsplit_once('.')?.1)
+    }
+
     /// The URL as it may be logged or shown, with the values of secret parameters masked.
     pub fn masked(&self) -> String {
         [self.origin.scheme(), "://", &self.origin.authority(), &mask::secrets(self.written.as_str())].concat()

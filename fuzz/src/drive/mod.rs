@@ -11,6 +11,7 @@ pub mod policy;
 pub mod request;
 pub mod response;
 pub mod robots;
+pub mod settings;
 pub mod site_files;
 
 use crate::policy::mark::Mark;

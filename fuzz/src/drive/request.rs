@@ -40,6 +40,7 @@ pub fn drive(input: &[u8]) {
     let site = url("/");
     for tunnel in [None, Some(site.origin())] {
         check_evidence(&request::claimed_url(&head, tunnel));
+        check_evidence(&format!("- {}", request::claimed_in_line(input, tunnel)));
         match request::target(&head, tunnel) {
             Err(refusal) => check_evidence(&refusal.evidence),
             Ok(target) => {
@@ -75,6 +76,7 @@ fn check_normal_form(target: &Target) {
     }
     let path = normal.split('?').next().unwrap();
     assert!(!path.split('/').any(|segment| segment == "." || segment == ".."), "{normal}");
+    assert!(target.extension().is_none_or(|last| path.ends_with(last) && !last.contains(['.', '/'])), "{normal}");
     assert!(Pattern::new(format!("{normal}$")).matches(normal), "{normal} escapes a rule that spells it out");
 }
 

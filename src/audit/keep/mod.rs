@@ -24,10 +24,11 @@ use tokio_util::task::TaskTracker;
 
 pub use self::prune::{PruneOrder, Pruned};
 use super::Audit;
-use super::archive::{Archive, ArchiveChoice, Location};
+use super::archive::Archive;
 use super::events::Stream;
 use super::files::{self, LogFile, day_of, start_of};
 use super::key::SigningKey;
+use super::location::{ArchiveChoice, Location};
 use super::notary::Notary;
 use crate::config::Retention;
 use crate::disk::unblock;

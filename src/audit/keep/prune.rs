@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Keeper, texts};
 use crate::audit::Bookmark;
-use crate::audit::archive::ArchiveChoice;
 use crate::audit::chain::Mark;
 use crate::audit::checkpoint::Marks;
 use crate::audit::events::Stream;
 use crate::audit::files::{self, LogFile, day_of, start_of};
+use crate::audit::location::ArchiveChoice;
 use crate::config::Retention;
 
 /// A site file can decide queries for about this long after its fetch, and only robots.txt is named in their records.

@@ -8,8 +8,9 @@ use anyhow::Context;
 use indicatif::ProgressBar;
 use tokio::runtime::Handle;
 
-use crate::audit::archive::{Archive, Location};
+use crate::audit::archive::Archive;
 use crate::audit::files::{self, Lines, LogFile, TEXTS};
+use crate::audit::location::Location;
 
 /// Its methods block, so async code calls them inside [`crate::disk::unblock`].
 #[derive(Clone)]

@@ -2,6 +2,7 @@
 
 pub mod flags;
 mod search;
+mod time;
 mod upkeep;
 mod verify;
 

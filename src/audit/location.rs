@@ -1,0 +1,101 @@
+//! The address of an archive, as a flag gives it.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+/// Where an archive is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Location {
+    Folder(PathBuf),
+    /// `s3://` or `gs://`, without a final slash.
+    Bucket(Url),
+}
+
+impl FromStr for Location {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, &'static str> {
+        const EXPECTED: &str = "write s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or file:///FOLDER";
+        let mut url = Url::parse(text).map_err(|_| EXPECTED)?;
+        if url.password().is_some() || !url.username().is_empty() || url.query().is_some() || url.port().is_some() {
+            return Err("keys and endpoints go in variables such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL");
+        }
+        match url.scheme() {
+            "file" => Ok(Self::Folder(url.to_file_path().map_err(|()| EXPECTED)?.components().collect())),
+            "s3" | "gs" if url.host_str().is_some_and(|bucket| !bucket.is_empty()) => {
+                let prefix = url.path().trim_end_matches('/').to_owned();
+                url.set_path(&prefix);
+                Ok(Self::Bucket(url))
+            }
+            _ => Err(EXPECTED),
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(path) => Url::from_file_path(path).map_or(Ok(()), |url| url.fmt(f)),
+            Self::Bucket(url) => url.fmt(f),
+        }
+    }
+}
+
+impl From<Location> for String {
+    fn from(location: Location) -> Self {
+        location.to_string()
+    }
+}
+
+impl TryFrom<String> for Location {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, &'static str> {
+        text.parse()
+    }
+}
+
+/// What `--archive` says to a command that writes the log.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum ArchiveChoice {
+    Off,
+    To(Location),
+}
+
+impl ArchiveChoice {
+    pub fn location(self) -> Option<Location> {
+        if let Self::To(location) = self { Some(location) } else { None }
+    }
+}
+
+impl FromStr for ArchiveChoice {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, &'static str> {
+        if text == "off" { Ok(Self::Off) } else { text.parse().map(Self::To) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_location_has_one_spelling() {
+        for (written, read) in [
+            ("s3://logs/crawl/", "s3://logs/crawl"),
+            ("GS://logs/", "gs://logs"),
+            ("file:///mnt/my logs/", "file:///mnt/my%20logs"),
+        ] {
+            assert_eq!(written.parse::<Location>().unwrap().to_string(), read);
+        }
+        for text in ["logs", "s3://", "https://logs.example/", "s3://key:secret@logs", "file://relative/folder"] {
+            assert!(text.parse::<Location>().is_err(), "{text}");
+        }
+    }
+}
