@@ -4,10 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hashlink::DefaultHashBuilder;
+use hashlink::LruCache;
 use jiff::Timestamp;
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
+use parking_lot::Mutex;
 
 use crate::policy::cool_down::{CoolDown, Running};
 use crate::policy::mark::Mark;
@@ -16,13 +15,13 @@ use crate::store::fleet::News;
 use crate::store::{Db, Forgotten, Store, Verdict};
 use crate::target::{Host, Target};
 
-const MOST_HOSTS: u64 = 200_000;
+const MOST_HOSTS: usize = 200_000;
 
 #[derive(Clone)]
 pub struct Verdicts {
     store: Store,
     /// Spares the store a look for each request. Changed only under the store's lock, so it is never behind it.
-    hosts: Cache<Box<str>, Known, DefaultHashBuilder>,
+    hosts: Arc<Mutex<LruCache<Box<str>, Known>>>,
 }
 
 #[derive(Clone)]
@@ -33,15 +32,14 @@ struct Known {
 
 impl Verdicts {
     pub fn new(store: Store) -> Self {
-        let hosts = Cache::<Box<str>, _>::builder()
-            .max_capacity(MOST_HOSTS)
-            .eviction_policy(EvictionPolicy::lru())
-            .build_with_hasher(DefaultHashBuilder::default());
+        let hosts = Arc::new(Mutex::new(LruCache::<Box<str>, _>::new(MOST_HOSTS)));
         if let Some(fleet) = store.fleet() {
             let hosts = hosts.clone();
             fleet.listen(move |news| match news {
-                News::Verdict(Verdict { host, .. }) | News::CoolDown { host, .. } => hosts.invalidate(host.as_str()),
-                News::Forget { .. } => hosts.invalidate_all(),
+                News::Verdict(Verdict { host, .. }) | News::CoolDown { host, .. } => {
+                    drop(hosts.lock().remove(host.as_str()))
+                }
+                News::Forget { .. } => hosts.lock().clear(),
                 News::Stop(_) | News::Buyer(_) => {}
             });
         }
@@ -108,7 +106,7 @@ impl Verdicts {
     /// Drops all that `state.db` has on `host` and its subdomains, but for the pace.
     pub async fn forget(&self, host: &Host) -> Result<Forgotten, Refusal> {
         let (host, hosts) = (host.clone(), self.hosts.clone());
-        self.store.call(move |db| db.forget(&host).inspect(|_| hosts.invalidate_all())).await
+        self.store.call(move |db| db.forget(&host).inspect(|_| hosts.lock().clear())).await
     }
 
     /// Drops the verdicts that no rule of `policy` would still use.
@@ -119,7 +117,8 @@ impl Verdicts {
     }
 
     async fn known(&self, host: &Host) -> Result<Known, Refusal> {
-        match self.hosts.get(host.without_www()) {
+        let known = self.hosts.lock().get(host.without_www()).cloned();
+        match known {
             Some(known) => Ok(known),
             None => self.change(host, |_, _| Ok(())).await,
         }
@@ -134,7 +133,7 @@ impl Verdicts {
         let changed = self.store.call(move |db| {
             change(db, &host)?;
             let known = Known { has_verdicts: db.has_verdicts(&host)?, cool_down: db.cool_down(&host)?.map(Arc::new) };
-            hosts.insert(host, known.clone());
+            hosts.lock().insert(host, known.clone());
             Ok(known)
         });
         changed.await

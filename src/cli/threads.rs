@@ -6,11 +6,14 @@ use std::num::NonZeroUsize;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 
+/// How many tasks may run before the sockets are asked what else is ready. Asking sooner mixes the stages.
+const STAGE: u32 = 512;
+
 /// One thread takes all ready connections through one stage of the work before the next, while its code is still in the
 /// processor's cache, and wakes no other. That costs a third less for each request than sharing them out.
 pub fn start(threads: NonZeroUsize) -> io::Result<Runtime> {
     match threads.get() {
-        1 => Builder::new_current_thread().enable_all().build(),
+        1 => Builder::new_current_thread().event_interval(STAGE).enable_all().build(),
         several => Builder::new_multi_thread().worker_threads(several).enable_all().build(),
     }
 }

@@ -10,7 +10,7 @@ use super::desk::Desk;
 use super::share::{Load, Next, Share};
 use crate::clock::Clock;
 use crate::policy::Refusal;
-use crate::policy::pace::{Cause, Claim, Forecast, Moment, Now, Queue, State, Status, Step};
+use crate::policy::pace::{Cause, Claim, Forecast, Moment, Now, Queue, State, Status, Step, Ticket};
 use crate::store::Store;
 use crate::store::fleet::{Link, Report, View};
 
@@ -80,6 +80,10 @@ impl Lane {
     pub fn status(&self) -> Option<Status> {
         let claim = self.typical.lock().clone()?;
         Some(self.with(|pace, now| Status::new(&pace.state, &pace.queue, &claim, now)))
+    }
+
+    pub fn has_turn(&self, ticket: Ticket) -> bool {
+        self.pace.lock().queue.has_turn(ticket)
     }
 
     /// Wakes nobody.

@@ -13,6 +13,7 @@ mod tests;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -110,7 +111,7 @@ impl Pacer {
             }
             Ok(permit)
         };
-        self.stopping.run_until_cancelled(admitted).await.unwrap_or_else(|| Err(Refusal::stopping()))
+        self.stopping.run_until_cancelled(pin!(admitted)).await.unwrap_or_else(|| Err(Refusal::stopping()))
     }
 
     async fn lane(&self, key: &str) -> Result<Arc<Lane>, Refusal> {

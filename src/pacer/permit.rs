@@ -40,7 +40,7 @@ impl Permit {
     /// again, as when the site has asked for a pause since the permit was given.
     pub async fn confirm(&mut self) -> Result<bool, Refusal> {
         let Self { lane, claim, .. } = &*self;
-        let has_turn = lane.with(|pace, _| pace.queue.has_turn(claim.ticket));
+        let has_turn = lane.has_turn(claim.ticket);
         let remember = || async { if has_turn { lane.save().await } else { Ok(()) } };
         match &self.ceiling {
             Some(ceiling) => ceiling.sending.pass(remember).await?,
@@ -61,6 +61,11 @@ impl Permit {
     pub fn dispatched(&mut self) {
         self.stage = Stage::Dispatched;
         self.in_domain.iter_mut().for_each(|permit| permit.dispatched());
+    }
+
+    /// Whether others wait for the moment at which this request is written.
+    pub fn holds_others_up(&self) -> bool {
+        self.in_domain.is_some() || self.lane.has_turn(self.claim.ticket)
     }
 
     /// The head has been written, or never will be: the gap to the next request starts now.

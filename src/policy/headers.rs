@@ -23,8 +23,7 @@ pub fn forward_request(headers: &mut HeaderMap, origin: &Origin, version: Versio
 /// Changes only what belongs to the hop between the scraper and us.
 pub fn pass_request(headers: &mut HeaderMap, version: Version) {
     let wants_trailers = list(headers, header::TE).any(|item| item.eq_ignore_ascii_case("trailers"));
-    remove_hop_by_hop(headers);
-    remove_where(headers, |name| matches!(name, "host" | "proxy-authorization" | "http2-settings") || is_ours(name));
+    remove_hop_by_hop(headers, |name| matches!(name, "host" | "proxy-authorization" | "http2-settings"));
     if wants_trailers && version == Version::HTTP_2 {
         headers.insert(header::TE, HeaderValue::from_static("trailers"));
     }
@@ -89,8 +88,7 @@ pub fn pass_response(headers: &mut HeaderMap, origin: &Origin) -> Result<(), Ref
         Some(length) => headers.insert(header::CONTENT_LENGTH, length.into()),
         None => headers.remove(header::CONTENT_LENGTH),
     };
-    remove_hop_by_hop(headers);
-    remove_where(headers, is_ours);
+    remove_hop_by_hop(headers, |_| false);
     Ok(())
 }
 
@@ -119,11 +117,15 @@ fn via(version: Version) -> HeaderValue {
     })
 }
 
-fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let named: Vec<_> = list(headers, header::CONNECTION).map(str::to_ascii_lowercase).collect();
-    remove_where(headers, |name| {
+/// Those, our own, and whichever `also` picks.
+fn remove_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
+    let is_always = |name: &str| {
         matches!(name, "connection" | "proxy-connection" | "keep-alive" | "te" | "transfer-encoding" | "upgrade")
-            || named.iter().any(|named| named == name)
+    };
+    let named = list(headers, header::CONNECTION).filter(|name| !is_always(name));
+    let named: Vec<_> = named.map(str::to_ascii_lowercase).collect();
+    remove_where(headers, |name| {
+        is_always(name) || is_ours(name) || also(name) || named.iter().any(|named| named == name)
     });
 }
 

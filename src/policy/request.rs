@@ -4,7 +4,7 @@ use http::request::Parts;
 use http::uri::{Authority, Scheme};
 use http::{Method, Uri, header};
 
-use super::{Reason, Refusal, websocket};
+use super::{Reason, Refusal, SiteRules, access, headers, websocket};
 use crate::target::{Origin, Target, TargetError, masked};
 
 pub const LARGEST_HEAD: usize = 64 * 1024;
@@ -78,6 +78,21 @@ pub fn supported(head: &Parts) -> Result<(), Refusal> {
         _ => return Ok(()),
     };
     Err(Refusal::new(Reason::Unsupported, why))
+}
+
+/// The head as it goes to `origin`, but for our identity.
+pub fn forwarded(head: &Parts, origin: &Origin, rules: &SiteRules) -> Parts {
+    let (mut onward, opens_socket) = (head.clone(), websocket::is_named(&head.headers));
+    headers::forward_request(&mut onward.headers, origin, head.version);
+    if opens_socket {
+        websocket::name(&mut onward.headers);
+    }
+    access::move_userinfo(&mut onward);
+    if rules.intercept {
+        headers::narrow_codings(&mut onward.headers);
+        rules.access.apply_to_cookies(&mut onward.headers);
+    }
+    onward
 }
 
 impl From<TargetError> for Refusal {

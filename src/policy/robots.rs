@@ -1,5 +1,6 @@
 //! What a site's robots.txt, or the lack of one, means for a request.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -69,7 +70,7 @@ pub struct Consulted {
     pub read: bool,
     /// Absent where robots.txt has no say: for site files, and requests that ended before it was due.
     pub followed: Option<bool>,
-    pub rule: Option<String>,
+    pub rule: Option<Arc<str>>,
     pub rules_hash: Option<String>,
     /// The gap between pages that the file asks for, in seconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -88,7 +89,7 @@ pub fn judge(
     let objection = match standing {
         Standing::Read { rules, hash } => {
             let verdict = rules.verdict(target.path());
-            let rule = verdict.rule.map(|rule| rule.to_string());
+            let rule = verdict.rule.cloned();
             let evidence = rule.as_ref().filter(|_| !verdict.allowed).map(|rule| format!("{origin}/robots.txt {rule}"));
             let crawl_delay = rules.crawl_delay().map(|asked| asked.delay.as_secs_f64());
             *consulted =

@@ -154,7 +154,7 @@ impl Purchase<'_> {
         let errand =
             Errand { target: url, claim, tender: Tender { offer, credentials: Some(credentials) }, ..*self.errand };
         let body = json.map_or_else(Upload::default, |json| Upload::whole(json.into()));
-        let (head, download) = self.proxy.upstream.fetch(&errand, &head, body, query).await?.into_parts();
+        let (head, download) = self.proxy.upstream.fetch(&errand, &|| head.clone(), body, query).await?.into_parts();
         query.status = Some(head.status.as_u16());
         let body = read_whole(&head.headers, download, LARGEST_ANSWER, ANSWER_WITHIN).await?;
         (query.bytes, query.complete) = (body.len() as u64, true);

@@ -155,7 +155,7 @@ impl Proxy {
                 self.consult_robots(own, &mut aside).await?;
             }
             match self
-                .exchange(case, self.upstream.pacer.ticket(Kind::Page), head, Upload::default(), &mut query)
+                .exchange(case, self.upstream.pacer.ticket(Kind::Page), &head, Upload::default(), &mut query)
                 .await?
             {
                 Answer::Emptied(emptied) => Err(emptied.1),

@@ -1,6 +1,7 @@
 //! The life of one request, from top to bottom. Each phase passes it on or ends it with a [`Refusal`].
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -92,18 +93,20 @@ impl Proxy {
             if caller.policy.mode.observes() {
                 return Ok((Box::pin(self.observe(case, head.clone(), body, query)).await?, caller.policy.clone()));
             }
-            let exchange = async {
-                self.clients.keep_rate(&caller, case.rules.pace.max_wait, query).await?;
-                let ticket = Ticket { team: caller.team, ..ticket };
-                let answer = self.exchange(case, ticket, head.clone(), body.clone(), query).await?;
-                Ok((self.note_named(case, answer).await?, caller.policy.clone()))
-            };
-            let superseded = async {
-                // We hold the sender, so this cannot fail. Only the exchange commits, so this needs no waker of its own.
-                policies.changed().await.ok();
-                poll_fn(|_| if is_committed() { Poll::Pending } else { Poll::Ready(()) }).await;
-            };
-            tokio::select! { biased; () = superseded => {}, answer = exchange => return answer }
+            {
+                let exchange = pin!(async {
+                    self.clients.keep_rate(&caller, case.rules.pace.max_wait, query).await?;
+                    let ticket = Ticket { team: caller.team, ..ticket };
+                    let answer = self.exchange(case, ticket, head, body.clone(), query).await?;
+                    Ok((self.note_named(case, answer).await?, caller.policy.clone()))
+                });
+                let superseded = async {
+                    // We hold the sender, so this cannot fail. Only the exchange commits, so this needs no waker of its own.
+                    policies.changed().await.ok();
+                    poll_fn(|_| if is_committed() { Poll::Pending } else { Poll::Ready(()) }).await;
+                };
+                tokio::select! { biased; () = superseded => {}, answer = exchange => return answer }
+            }
             query.judge_by(caller.name.clone(), &caller.policy);
         }
     }
@@ -112,18 +115,18 @@ impl Proxy {
         &self,
         case: Case<'_>,
         ticket: Ticket,
-        mut head: Parts,
+        head: &Parts,
         body: Upload,
         query: &mut Query,
     ) -> Result<Answer, Refusal> {
         let Case { policy, target, rules, .. } = case;
         let allowance = self.spend_allowance(case, &head.method, query);
         let ticket = if allowance.is_some() { Ticket { kind: Kind::Subresource, team: 0, ..ticket } } else { ticket };
-        request::supported(&head)?;
+        request::supported(head)?;
         self.screen(case, query)?;
-        let opens_socket = websocket::admit(&head, !body.is_end_stream(), rules, &mut query.findings)?;
+        websocket::admit(head, !body.is_end_stream(), rules, &mut query.findings)?;
         if rules.intercept {
-            self.screen_credentials(case, &head, &body, query).await?;
+            self.screen_credentials(case, head, &body, query).await?;
         }
 
         let Admission { robots, asked } = self.admit(case, &head.method, query).await?;
@@ -137,15 +140,7 @@ impl Proxy {
             };
         }
 
-        headers::forward_request(&mut head.headers, target.origin(), head.version);
-        if opens_socket {
-            websocket::name(&mut head.headers);
-        }
-        access::move_userinfo(&mut head);
-        if rules.intercept {
-            headers::narrow_codings(&mut head.headers);
-            rules.access.apply_to_cookies(&mut head.headers);
-        }
+        let forwarded = || request::forwarded(head, target.origin(), rules);
         let own = policy.rules_for(target.host());
         let claim = own.intercept.then(|| Claim { ticket, settings: own.pace.clone(), asked });
         let head_within = policy.limits.response_head;
@@ -158,7 +153,7 @@ impl Proxy {
             heed: true,
             tender: Default::default(),
         };
-        let (mut answer, download) = self.obtain(case, &errand, (&head, body), query).await?.into_parts();
+        let (mut answer, download) = self.obtain(case, &errand, (head, &forwarded, body), query).await?.into_parts();
 
         headers::forward_response(&mut answer.headers, target.origin(), answer.version)?;
         self.vet_redirect(case, &answer)?;

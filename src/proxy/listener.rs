@@ -57,7 +57,7 @@ impl Door {
             Err(full) => return Box::pin(connection.refuse(stream, full)).await,
         };
         let silence = self.proxy.policy().limits.silence;
-        tokio::select! { () = self.attend(&connection, stream, is_local) => {}, () = connection.activity.motion.stalled(silence) => {} }
+        tokio::select! { biased; () = self.attend(&connection, stream, is_local) => {}, () = connection.activity.motion.stalled(silence) => {} }
     }
 
     /// Each stage is boxed, so that thousands of idle connections keep room only for the one that they are in.
@@ -90,7 +90,7 @@ impl Door {
         let is_control = Control::is_for_us(&request);
         let caller = self.authenticate(&client, is_local).await;
         if is_control && (is_local || caller.is_ok()) {
-            return self.control.answer(&self, request).await.map(Relay::whole);
+            return Box::pin(self.control.answer(&self, request)).await.map(Relay::whole);
         }
         if caller.is_ok() && request.method() != Method::CONNECT {
             return self.proxy.handle(&client, None, request).await;

@@ -159,12 +159,10 @@ impl Proxy {
 
     fn begin_query(&self, client: &Client, method: &str, url: String) -> Query {
         let gateway = self.policy();
-        let mut query = Query::begin(&self.audit, &gateway, method, url);
-        query.initiator = Initiator::Client;
-        query.client_ip = Some(client.ip);
-        if let Ok(Caller { name, policy, .. }) = client.identify(gateway) {
-            query.judge_by(name, &policy);
-        }
+        let (name, policy) = client.identify(gateway.clone()).map_or((None, gateway), |it| (it.name, it.policy));
+        let mut query = Query::begin(&self.audit, &policy, method, url);
+        let record = &mut *query;
+        (record.initiator, record.client_ip, record.client) = (Initiator::Client, Some(client.ip), name);
         query
     }
 

@@ -1,6 +1,5 @@
 //! Gets a page that may have a price: the quote, the budgets' word, a paced repeat with the offer, the settlement.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,7 +23,7 @@ use crate::policy::{Reason, Refusal};
 use crate::price::{Protocol, Quote, is_quote, quote_headers};
 use crate::target::Target;
 use crate::text::{causes, span};
-use crate::upstream::{Download, Errand, Tender, Upload};
+use crate::upstream::{Download, Errand, MakeHead, Tender, Upload};
 
 const LARGEST_QUOTE: usize = 64 * 1024;
 const QUOTE_WITHIN: Duration = Duration::from_secs(10);
@@ -34,7 +33,9 @@ pub(super) struct Purchase<'a> {
     pub proxy: &'a Proxy,
     pub errand: &'a Errand<'a>,
     case: Case<'a>,
+    /// As the scraper sent it.
     head: &'a Parts,
+    forwarded: MakeHead<'a>,
     /// Or why this request cannot pay.
     pub settings: Result<&'a Arc<Settings>, Refusal>,
     /// Only a scraper's request does. One of the proxy's own, such as `check` makes, learns the price.
@@ -50,20 +51,23 @@ impl Proxy {
         &self,
         case: Case<'_>,
         errand: &Errand<'_>,
-        (head, body): (&Parts, Upload),
+        (head, forwarded, body): (&Parts, MakeHead<'_>, Upload),
         query: &mut Query,
     ) -> Result<Response<Download>, Refusal> {
         if !case.rules.intercept {
-            return self.upstream.fetch(errand, head, body, query).await;
+            return self.upstream.fetch(errand, forwarded, body, query).await;
         }
         let settings =
             payment::allowed(case.judge.payments.as_ref(), (&head.method, case.target), !body.is_end_stream());
         let pays = query.initiator == Initiator::Client;
-        let mut purchase = Purchase { proxy: self, errand, case, head, settings, pays, agreed: Vec::new() };
-        let mut response = purchase.ask(errand.claim.clone(), body, purchase.upfront(query), query).await?;
+        let mut purchase = Purchase { proxy: self, errand, case, head, forwarded, settings, pays, agreed: Vec::new() };
+        // What has to do with money is boxed, since most requests have nothing to do with it.
+        let mut response = match purchase.settings {
+            Ok(_) => Box::pin(purchase.ask(errand.claim.clone(), body, purchase.upfront(query), query)).await?,
+            Err(_) => self.upstream.fetch(errand, forwarded, body, query).await?,
+        };
         while is_quote(case.target, response.status(), response.headers()) {
             let (quoting, download) = response.into_parts();
-            // Boxed, since few requests get this far.
             match Box::pin(purchase.answer(&quoting, download, query)).await? {
                 Some(next) => response = next,
                 None => return Ok(Response::from_parts(quoting, Download::made(Bytes::new()))),
@@ -99,25 +103,25 @@ impl Purchase<'_> {
         query: &mut Query,
     ) -> Result<Response<Download>, Refusal> {
         let errand = Errand { claim, tender: Tender { offer: offer.as_ref(), credentials: None }, ..*self.errand };
-        let mut head = Cow::Borrowed(self.head);
-        if offer.is_some() && head.headers.contains_key(header::RANGE) {
-            // A part costs as much as the whole, and part of a page would have to be withheld.
-            head.to_mut().headers.remove(header::RANGE);
-        }
+        let head = || {
+            let mut head = (self.forwarded)();
+            if offer.is_some() {
+                // A part costs as much as the whole, and part of a page would have to be withheld.
+                head.headers.remove(header::RANGE);
+            }
+            head
+        };
         let response = self.proxy.upstream.fetch(&errand, &head, body, query).await;
         let offered = offer.as_ref().is_some_and(Offer::has_left);
         match (offer, &response) {
             (Some(offer), Ok(response)) => {
                 let settlement = cloudflare::settle(&offer.order, response.status(), response.headers());
-                Box::pin(settle(offer, settlement, query)).await;
+                settle(offer, settlement, query).await;
             }
-            (Some(offer), Err(refusal)) => Box::pin(self.lose(offer, refusal, query)).await,
+            (Some(offer), Err(refusal)) => self.lose(offer, refusal, query).await,
             (None, _) => {}
         }
         let response = response?;
-        if self.settings.is_err() {
-            return Ok(response);
-        }
         let reaction = cloudflare::react(response.status(), response.headers());
         if let Some(cause) = reaction.stop.filter(|_| offered) {
             if cause == Cause::Billing {

@@ -25,11 +25,20 @@ pub struct Wire<T> {
     pub dropped_any: bool,
     /// Whether the connection will be reset when it is closed.
     resets: bool,
+    has_made_way: bool,
 }
 
 impl<T> Wire<T> {
     pub fn new(io: T, ahead: Bytes, activity: &Arc<Activity>) -> Self {
-        Self { io, ahead, activity: activity.clone(), drop_unasked: false, dropped_any: false, resets: false }
+        Self {
+            io,
+            ahead,
+            activity: activity.clone(),
+            drop_unasked: false,
+            dropped_any: false,
+            resets: false,
+            has_made_way: false,
+        }
     }
 
     pub fn for_http1(self) -> Self {
@@ -79,6 +88,10 @@ impl<T: AsyncWrite + Unpin + Any> AsyncWrite for Wire<T> {
             self.dropped_any = true;
             return Poll::Ready(Ok(bufs.iter().map(|buf| buf.len()).sum()));
         }
+        if self.drop_unasked && !std::mem::replace(&mut self.has_made_way, true) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         if self.activity.is_http10.load(Relaxed) {
             self.reset_on_close(true);
         }
@@ -94,6 +107,7 @@ impl<T: AsyncWrite + Unpin + Any> AsyncWrite for Wire<T> {
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.io).poll_flush(cx))?;
         self.activity.flushed();
+        self.has_made_way = false;
         Poll::Ready(Ok(()))
     }
 

@@ -1,6 +1,5 @@
 //! What one robots.txt asks of one crawler.
 
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -41,6 +40,8 @@ struct Rule {
     line: Line,
     /// Index into [`Rules::agents`].
     agent: usize,
+    /// Made when it is first needed. The same few rules decide most requests.
+    citation: OnceLock<Arc<str>>,
 }
 
 /// From a `Crawl-delay`, or a `Request-rate` that holds all day.
@@ -52,14 +53,8 @@ pub struct CrawlDelay {
 
 pub struct Verdict<'a> {
     pub allowed: bool,
-    /// Absent when no rule matches, which allows.
-    pub rule: Option<Citation<'a>>,
-}
-
-/// A rule, and the `User-agent` line that makes it ours.
-pub struct Citation<'a> {
-    rule: &'a Line,
-    agent: &'a Line,
+    /// The rule, and the `User-agent` line that makes it ours. Absent when no rule matches, which allows.
+    pub rule: Option<&'a Arc<str>>,
 }
 
 impl Rules {
@@ -70,7 +65,8 @@ impl Rules {
             // An empty value restricts nothing. Handed to the crate, it would open the whole site.
             let is_rule = |line: &&Line| matches!(&*line.field, "allow" | "disallow") && !line.value.is_empty();
             for line in section.lines.iter().filter(is_rule) {
-                let rule = |pattern| Rule { pattern, allow: line.field == "allow", line: line.clone(), agent };
+                let allow = line.field == "allow";
+                let rule = |pattern| Rule { pattern, allow, line: line.clone(), agent, citation: OnceLock::new() };
                 rules.extend(spellings(Pattern::new(&line.value)).into_iter().map(rule));
             }
         }
@@ -102,7 +98,8 @@ impl Rules {
         let Some(rule) = matching.next() else {
             return Verdict { allowed: true, rule: None };
         };
-        let cited = Some(Citation { rule: &rule.line, agent: &self.agents[rule.agent] });
+        let cited =
+            Some(rule.citation.get_or_init(|| format!("{} (under {})", rule.line, self.agents[rule.agent]).into()));
         if rule.allow && matching.all(|other| other.allow) {
             return Verdict { allowed: true, rule: cited };
         }
@@ -169,12 +166,6 @@ fn seconds(text: &str) -> Option<Duration> {
     let seconds = number.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0)?;
     let delay = Duration::try_from_secs_f64(seconds).unwrap_or(LONGEST_DELAY).min(LONGEST_DELAY);
     matches!(unit.as_str(), "" | "s" | "sec" | "secs" | "second" | "seconds").then_some(delay)
-}
-
-impl fmt::Display for Citation<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (under {})", self.rule, self.agent)
-    }
 }
 
 #[cfg(test)]
@@ -285,7 +276,7 @@ mod tests {
         ) {
             let rules = rules(&format!("User-agent: *\n{}", lines.join("\n")));
             let target = Target::from_uri(&format!("http://a.test{path}").parse().unwrap()).unwrap();
-            let cited = rules.verdict(target.path()).rule.is_none_or(|cited| cited.rule.field == "allow");
+            let cited = rules.verdict(target.path()).rule.is_none_or(|cited| cited.contains(": Allow: "));
             prop_assert_eq!(rules.crate_allows(target.path()), Some(cited));
         }
 

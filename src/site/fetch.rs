@@ -103,7 +103,7 @@ impl Services {
         let head_within = policy.limits.response_head.min(longest);
         let errand =
             Errand { policy, target: url, named_by, claim: Some(claim), head_within, heed, tender: Default::default() };
-        let (head, mut download) = self.upstream.fetch(&errand, &head, upload, query).await?.into_parts();
+        let (head, mut download) = self.upstream.fetch(&errand, &|| head.clone(), upload, query).await?.into_parts();
         if url.path() == super::ROBOTS_PATH {
             let (origin, providers) = (url.origin().clone(), hosting::providers(&head.headers));
             // Only `check` would miss it.

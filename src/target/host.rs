@@ -14,6 +14,8 @@ pub struct Host {
     /// As it stands in a URL, so an IPv6 address has its brackets.
     text: Arc<str>,
     ip: Option<IpAddr>,
+    /// Where in `text` the registrable domain starts.
+    domain: u8,
 }
 
 impl Host {
@@ -46,10 +48,7 @@ impl Host {
 
     /// The registrable domain (`bbc.co.uk` for `news.bbc.co.uk`), or the host where there is none.
     pub fn domain(&self) -> &str {
-        match self.ip {
-            Some(_) => &self.text,
-            None => psl::domain_str(&self.text).unwrap_or(&self.text),
-        }
+        &self.text[self.domain.into()..]
     }
 
     /// The host without a leading `www.`, which nearly always names the same server.
@@ -94,7 +93,8 @@ impl FromStr for Host {
                 if name.len() > 253 || !name.split('.').all(is_label) {
                     return Err(invalid());
                 }
-                Ok(Self { text: name.into(), ip: None })
+                let domain = psl::domain_str(name).map_or(0, |domain| name.len() - domain.len()) as u8;
+                Ok(Self { text: name.into(), ip: None, domain })
             }
         }
     }
@@ -108,7 +108,7 @@ impl From<IpAddr> for Host {
             IpAddr::V4(ip) => ip.to_string(),
             IpAddr::V6(ip) => format!("[{ip}]"),
         };
-        Self { text: text.into(), ip: Some(ip) }
+        Self { text: text.into(), ip: Some(ip), domain: 0 }
     }
 }
 

@@ -47,6 +47,7 @@ pub async fn await_head<R>(
 ) -> Option<R> {
     let (mut response, mut written, mut unsent) = (pin!(response), pin!(written), permit.as_mut());
     unsent.iter_mut().for_each(|permit| permit.dispatched());
+    unsent.take_if(|permit| !permit.holds_others_up()).into_iter().for_each(Permit::sent);
     let outcome = loop {
         tokio::select! {
             biased;

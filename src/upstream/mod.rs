@@ -69,6 +69,9 @@ pub struct Errand<'a> {
     pub tender: Tender<'a>,
 }
 
+/// Makes a request's head, once for each time that it is sent.
+pub type MakeHead<'a> = &'a (dyn Fn() -> Parts + Sync);
+
 impl Upstream {
     pub fn new(dialler: Dialler, pacer: Pacer, verdicts: Verdicts, policy: &Policy, signing_key: Option<Key>) -> Self {
         let (blocks, signing_key) = (policy.blocks.clone().into(), signing_key.into());
@@ -78,21 +81,22 @@ impl Upstream {
     pub async fn fetch(
         &self,
         errand: &Errand<'_>,
-        head: &Parts,
+        make_head: MakeHead<'_>,
         body: Upload,
         query: &mut Query,
     ) -> Result<Response<Download>, Refusal> {
         self.dialler.vet_unresolved(errand.policy, errand.target.origin(), errand.named_by)?;
         self.check_cool_down(errand).await?;
+        let head = make_head();
         let repeatable = head.method.is_idempotent() && body.is_end_stream() && errand.tender.offer.is_none();
         // Pacing leaves connections idle, so now and then one is closed just as it is used. A request
         // that could not be repeated then is not put at that risk, if it is paced.
         let reuse = repeatable || errand.claim.as_ref().is_none_or(|claim| claim.settings.interval.most.is_zero());
         let since = Instant::now();
-        let outcome = match self.attempt(errand, head, body, reuse, query).await {
-            Err(Failure::Stale(_)) if repeatable => self.attempt(errand, head, Upload::default(), false, query).await,
-            outcome => outcome,
-        };
+        let mut outcome = self.attempt(errand, head, body, reuse, query).await;
+        if repeatable && matches!(outcome, Err(Failure::Stale(_))) {
+            outcome = Box::pin(self.attempt(errand, make_head(), Upload::default(), false, query)).await;
+        }
         self.dialler.loops.check(errand.target.host(), since)?;
         outcome.map_err(|(Failure::Stale(refusal) | Failure::Final(refusal))| refusal)
     }
@@ -100,7 +104,7 @@ impl Upstream {
     async fn attempt(
         &self,
         errand: &Errand<'_>,
-        head: &Parts,
+        mut head: Parts,
         body: Upload,
         reuse: bool,
         query: &mut Query,
@@ -109,7 +113,6 @@ impl Upstream {
         let upgrade = websocket::is_named(&head.headers);
         let (permit, mut link, reused) = self.clearance(errand, reuse, upgrade, query).await?;
 
-        let mut head = head.clone();
         if permit.is_some() {
             policy.identity.apply(&mut head.headers);
             errand.tender.apply(&mut head.headers);

@@ -92,6 +92,10 @@ impl Inspection {
     pub fn new(policy: Arc<Policy>, token: Arc<str>, target: Target, head: &Parts) -> Self {
         let Parts { status, headers, .. } = head;
         let content_type = field::content_type(headers);
+        let (codings, unknown) = match Codings::of(headers) {
+            Ok(codings) => (codings, None),
+            Err(unknown) => (Codings::default(), Some(unknown)),
+        };
         Self {
             policy,
             token,
@@ -100,8 +104,8 @@ impl Inspection {
             content_type: content_type.cloned(),
             declared: Kind::declared(content_type),
             length: headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok()),
-            codings: Codings::of(headers).unwrap_or_default(),
-            unknown: Codings::of(headers).err(),
+            codings,
+            unknown,
             range: Range::of(*status, headers),
         }
     }

@@ -96,7 +96,7 @@ impl Proxy {
             heed: false,
             tender: Default::default(),
         };
-        let (mut answer, download) = self.upstream.fetch(&errand, &head, body, query).await?.into_parts();
+        let (mut answer, download) = self.upstream.fetch(&errand, &|| head.clone(), body, query).await?.into_parts();
         headers::pass_response(&mut answer.headers, target.origin())?;
         self.vet_redirect(case, &answer)?;
 
