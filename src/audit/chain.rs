@@ -1,6 +1,6 @@
 //! One stream of the log: JSON Lines in a folder per day, each line carrying the hash of the one before.
 //!
-//! A line is one `write` with no buffer in front of it, so it outlives the process once that returns.
+//! Lines go to the file in a `write` with no buffer in front of it, so they outlive the process once that returns.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
@@ -94,33 +94,51 @@ impl Chain {
         }
     }
 
-    /// Either the whole line is in the file, or the chain is as it was.
-    pub fn append(&mut self, entry: &Entry) -> io::Result<()> {
+    /// Writes `entries` as far as they are of one day, and says how many that was. After an error none is in the file.
+    pub fn append<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) -> io::Result<usize> {
+        let mut entries = entries.into_iter().peekable();
+        let Some(day) = entries.peek().map(|first| files::day_of(first.time)) else { return Ok(0) };
         self.find_head()?;
+        let file = self.file_for(day)?;
+        let (mut text, mut ends) = (Vec::new(), Vec::<Mark>::new());
+        for entry in entries.take_while(|entry| files::day_of(entry.time) == day) {
+            let before = ends.last().unwrap_or(&self.head);
+            let line = self.line(entry, &before.hash)?;
+            text.extend_from_slice(&line);
+            text.push(b'\n');
+            ends.push(Mark { file: before.file, bytes: self.head.bytes + text.len() as u64, hash: sha256(&line) });
+        }
+
+        let written = (&*file).write_all(&text);
+        if written.is_err() {
+            // A full disk takes a part. The whole lines in that stay.
+            let length = file.metadata().map_or(0, |file| file.len());
+            ends.retain(|end| end.bytes <= length);
+        }
+        let count = ends.len();
+        if let Some(end) = ends.pop() {
+            (self.head, self.unsynced) = (end, true);
+        }
+        // If the rest cannot be taken back, the file ends there.
+        if written.is_err() && file.set_len(self.head.bytes).is_err() {
+            self.close_if(|_| true).ok();
+        }
+        if count == 0 { written.map(|()| 0) } else { Ok(count) }
+    }
+
+    fn line(&self, entry: &Entry, prev: &str) -> io::Result<Vec<u8>> {
         let mut line = Vec::with_capacity(entry.fields.len() + 160);
         line.extend_from_slice(br#"{"v":1,"event":""#);
         line.extend_from_slice(entry.event.as_bytes());
         write!(line, r#"","time":"{:.6}","#, entry.time)?;
-        for piece in [&entry.fields[1..entry.fields.len() - 1], br#","prev":""#, self.head.hash.as_bytes(), b"\""] {
+        for piece in [&entry.fields[1..entry.fields.len() - 1], br#","prev":""#, prev.as_bytes(), b"\""] {
             line.extend_from_slice(piece);
         }
         if let Some(key) = &self.key {
             key.sign(&mut line);
         }
-        line.extend_from_slice(b"}\n");
-
-        let file = self.file_for(files::day_of(entry.time))?;
-        if let Err(error) = (&*file).write_all(&line) {
-            // A full disk takes part of a line. If that cannot be taken back, the file ends there.
-            if file.set_len(self.head.bytes).is_err() {
-                self.close_if(|_| true).ok();
-            }
-            return Err(error);
-        }
-        self.head.hash = sha256(&line[..line.len() - 1]);
-        self.head.bytes += line.len() as u64;
-        self.unsynced = true;
-        Ok(())
+        line.push(b'}');
+        Ok(line)
     }
 
     /// The end of the chain, and the file to flush for all of it to be on disk.
@@ -192,7 +210,7 @@ mod tests {
 
     fn append(chain: &mut Chain, time: &str, text: &str) {
         let fields = serde_json::to_vec(&serde_json::json!({"text": text})).unwrap();
-        chain.append(&Entry { event: "test", time: time.parse().unwrap(), fields }).unwrap();
+        chain.append([&Entry { event: "test", time: time.parse().unwrap(), fields }]).unwrap();
     }
 
     #[test]
@@ -217,6 +235,20 @@ mod tests {
         assert!(first[1].starts_with(r#"{"v":1,"event":"test","time":"2027-01-01T23:59:59.000000Z","text":"b","#));
         assert!(links_to(&first[1], &first[0]) && links_to(&second[0], &first[1]) && links_to(&third[0], &second[0]));
         assert_eq!(second[1], "{\"v\":1,\"ev", "the torn line is left as it was");
+    }
+
+    #[test]
+    fn lines_that_go_together_are_the_same_as_one_by_one() {
+        let entry = |time: &str| Entry { event: "test", time: time.parse().unwrap(), fields: br#"{"a":1}"#.into() };
+        let entries = ["2027-01-01T23:59:58Z", "2027-01-01T23:59:59Z", "2027-01-02T00:00:00Z"].map(entry);
+        let [mut together, mut singly] = [(); 2].map(|()| {
+            let folder = tempfile::tempdir().unwrap();
+            (Chain::new(folder.path().into(), "test", "eu-1".into()), folder)
+        });
+        assert_eq!(together.0.append(&entries).unwrap(), 2, "each day has its own file");
+        assert_eq!(together.0.append(&entries[2..]).unwrap(), 1);
+        assert_eq!(entries.each_ref().map(|entry| singly.0.append([entry]).unwrap()), [1; 3]);
+        assert_eq!(together.0.head, singly.0.head);
     }
 
     #[test]

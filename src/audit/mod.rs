@@ -14,31 +14,28 @@ mod query;
 pub mod read;
 mod replay;
 mod tally;
+mod writer;
 
-use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::broadcast;
 
-use self::chain::{Chain, Entry};
+use self::chain::Chain;
 use self::events::{Event, OptOut, Pii, Record, Stream};
 pub use self::keep::{Keeper, PruneOrder, Pruned};
 pub use self::key::{PUBLIC_KEY_FILE, PublicKey};
 pub use self::location::{ArchiveChoice, Location};
-pub use self::query::{Ended, Query};
+pub use self::query::{Ended, Outbox, Query};
 pub use self::replay::Bookmark;
 pub use self::tally::Tally;
+use self::writer::{Urgency, Writer};
 use crate::disk;
 use crate::policy::{Reason, Refusal};
 use crate::text::sha256;
-
-/// How many lines of a stream are kept in memory while it cannot be written.
-const LONGEST_BACKLOG: usize = 20_000;
 
 pub struct Audit {
     folder: PathBuf,
@@ -49,7 +46,7 @@ pub struct Audit {
     witnesses: RwLock<Vec<Arc<dyn Witness>>>,
 }
 
-/// Is shown every query once it is logged. Unlike a watcher it misses none, so it has to be quick.
+/// Is shown every query as it is logged. Unlike a watcher it misses none, so it has to be quick.
 pub trait Witness: Send + Sync {
     fn saw(&self, record: &Arc<Record>);
 }
@@ -61,21 +58,22 @@ pub enum Live {
     Finished(Arc<Record>),
 }
 
-struct Writer {
-    name: &'static str,
-    chain: Chain,
-    /// Lines about things that happened although they could not be logged at the time.
-    backlog: VecDeque<Entry>,
-    lost: u64,
-    failing: bool,
+/// A line that has its place in the log. It is written when this is dropped, if it has not gone with another by then.
+/// So requests that are served together share a system call.
+#[must_use]
+pub struct Queued(Arc<Audit>, Place);
+
+#[derive(Clone, Copy)]
+struct Place {
+    stream: Stream,
+    number: u64,
+    urgency: Urgency,
 }
 
 impl Audit {
     pub fn new(folder: PathBuf, instance: Arc<str>) -> Self {
-        let streams = Stream::NAMES.map(|name| {
-            let chain = Chain::new(folder.clone(), name, instance.clone());
-            Mutex::new(Writer { name, chain, backlog: VecDeque::new(), lost: 0, failing: false })
-        });
+        let writer = |name| Writer::new(name, Chain::new(folder.clone(), name, instance.clone()));
+        let streams = Stream::NAMES.map(|name| Mutex::new(writer(name)));
         Self {
             folder,
             instance,
@@ -92,29 +90,30 @@ impl Audit {
 
     /// Logs something that must not happen unless it is logged.
     pub fn write<E: Event>(&self, event: &E) -> Result<(), Refusal> {
-        self.append(event, false).map_err(|error| unavailable(&error))
+        self.settle(self.enqueue(event, Urgency::NowOrNever)?)
     }
 
     /// Logs something that has happened. If that fails, the line waits until the log is back.
     pub fn note<E: Event>(&self, event: &E) {
-        self.append(event, true).ok();
+        self.enqueue(event, Urgency::CanWait).and_then(|place| self.settle(place)).ok();
     }
 
-    fn append<E: Event>(&self, event: &E, can_wait: bool) -> io::Result<()> {
+    fn queue<E: Event>(self: &Arc<Self>, event: &E, urgency: Urgency) -> Result<Queued, Refusal> {
+        self.enqueue(event, urgency).map(|place| Queued(self.clone(), place))
+    }
+
+    fn enqueue<E: Event>(&self, event: &E, urgency: Urgency) -> Result<Place, Refusal> {
         let mut fields = Vec::with_capacity(1280);
-        serde_json::to_writer(&mut fields, event)?;
-        let mut writer = self.streams[E::STREAM as usize].lock();
-        let entry = Entry { event: E::NAME, time: Timestamp::now(), fields };
-        let written = writer.catch_up().and_then(|()| writer.append(&entry));
-        match written {
-            Err(_) if can_wait && writer.backlog.len() < LONGEST_BACKLOG => writer.backlog.push_back(entry),
-            Err(_) if can_wait => writer.lost += 1,
-            _ => {}
-        }
-        written
+        serde_json::to_writer(&mut fields, event).map_err(|error| unavailable(&error.into()))?;
+        let number = self.streams[E::STREAM as usize].lock().enqueue(E::NAME, fields);
+        Ok(Place { stream: E::STREAM, number, urgency })
     }
 
-    fn finish(&self, record: &Arc<Record>) {
+    fn settle(&self, Place { stream, number, urgency }: Place) -> Result<(), Refusal> {
+        self.streams[stream as usize].lock().settle(number, urgency).map_err(|error| unavailable(&error))
+    }
+
+    fn finish(self: &Arc<Self>, record: &Arc<Record>) -> Option<Queued> {
         let (id, url) = (record.id, record.url.as_str());
         for found in record.findings.iter() {
             let (action_taken, evidence) = (found.action, found.evidence.as_str());
@@ -131,10 +130,11 @@ impl Audit {
                 _ => {}
             }
         }
-        self.note(&**record);
+        let line = self.queue(&**record, Urgency::CanWait).ok();
         self.tally.lock().count(record);
         self.witnesses.read().iter().for_each(|witness| witness.saw(record));
         self.publish(|| Live::Finished(record.clone()));
+        line
     }
 
     fn publish(&self, event: impl FnOnce() -> Live) {
@@ -156,7 +156,7 @@ impl Audit {
     }
 
     pub fn is_writable(&self) -> bool {
-        !self.streams[Stream::Queries as usize].lock().failing
+        !self.streams[Stream::Queries as usize].lock().is_failing()
     }
 
     /// Writes any backlog and flushes to disk, so that the lines also outlive the machine. Blocks.
@@ -190,31 +190,16 @@ impl Audit {
     }
 }
 
-impl Writer {
-    fn catch_up(&mut self) -> io::Result<()> {
-        while let Some(entry) = self.backlog.pop_front() {
-            if let Err(error) = self.append(&entry) {
-                self.backlog.push_front(entry);
-                return Err(error);
-            }
-        }
-        Ok(())
+impl Queued {
+    /// Writes it now. If that fails, what it is about must not happen.
+    fn write(self) -> Result<(), Refusal> {
+        self.0.settle(self.1)
     }
+}
 
-    fn append(&mut self, entry: &Entry) -> io::Result<()> {
-        let written = self.chain.append(entry);
-        match (&written, std::mem::replace(&mut self.failing, written.is_err())) {
-            (Err(error), false) => tracing::error!("the {} log cannot be written: {error}", self.name),
-            (Ok(()), true) => {
-                let lost = std::mem::take(&mut self.lost);
-                tracing::warn!(
-                    "the {} log can be written again; {lost} records did not fit in memory meanwhile",
-                    self.name
-                );
-            }
-            _ => {}
-        }
-        written
+impl Drop for Queued {
+    fn drop(&mut self) {
+        self.0.settle(self.1).ok();
     }
 }
 

@@ -109,7 +109,7 @@ impl Notary {
             return Ok(());
         }
         next.key = self.key.public.clone();
-        book.chain.append(&Entry { event: "checkpoint", time, fields: serde_json::to_vec(&next)? })?;
+        book.chain.append([&Entry { event: "checkpoint", time, fields: serde_json::to_vec(&next)? }])?;
         book.chain.take_unsynced().map_or(Ok(()), |file| file.sync_data())?;
         book.latest = next;
         Ok(())

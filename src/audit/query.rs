@@ -1,16 +1,19 @@
 //! The guard that owns a request's record, so that there is exactly one however the request ends.
 
+use std::future::poll_fn;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::events::{Decision, Ends, Record, Send};
-use super::{Audit, Live};
+use super::{Audit, Live, Queued, Urgency};
 use crate::policy::{Policy, Reason, Refusal};
 
 /// Writes its [`Record`] when dropped.
@@ -23,7 +26,11 @@ pub struct Query {
     /// Whether it is too late to start the request again.
     committed: Arc<AtomicBool>,
     heir: Option<oneshot::Sender<Ended>>,
+    outbox: Option<Arc<Outbox>>,
 }
+
+/// Where a record waits for the last bytes of its response to be ready.
+pub type Outbox = Mutex<Option<Queued>>;
 
 /// The record of an observed request that is over, and lacks only its verdict. It too is written when dropped.
 pub struct Ended {
@@ -35,7 +42,15 @@ pub struct Ended {
 impl Query {
     pub fn begin(audit: &Arc<Audit>, policy: &Policy, method: &str, url: String) -> Self {
         let record = Record::new(audit.instance.clone(), policy, method, url).into();
-        Self { audit: audit.clone(), record, started: Instant::now(), sends: 0, committed: Arc::default(), heir: None }
+        Self {
+            audit: audit.clone(),
+            record,
+            started: Instant::now(),
+            sends: 0,
+            committed: Arc::default(),
+            heir: None,
+            outbox: None,
+        }
     }
 
     /// Starts the record afresh for `client` under `policy`. What was said and sent so far is kept.
@@ -78,8 +93,24 @@ impl Query {
 
     /// Logs that the request is about to leave. If this fails, it must not.
     pub fn send(&mut self, ends: &Ends) -> Result<(), Refusal> {
+        self.queue_send(ends)?.write()?;
+        self.count_send(ends);
+        Ok(())
+    }
+
+    /// The same, once the other tasks that are ready have run, so that their lines and this one share a write.
+    pub async fn send_with_others(&mut self, ends: &Ends) -> Result<(), Refusal> {
+        let line = self.queue_send(ends)?;
+        // The line is written even if the scraper leaves meanwhile, and the record has to agree with it.
+        let before = (self.sends, self.source_ip, self.origin_ip, self.via.clone());
+        self.count_send(ends);
+        make_way().await;
+        line.write().inspect_err(|_| (self.sends, self.source_ip, self.origin_ip, self.via) = before)
+    }
+
+    fn queue_send(&self, ends: &Ends) -> Result<Queued, Refusal> {
         let Record { id, client, method, url, public_ips, .. } = &*self.record;
-        self.audit.write(&Send {
+        let send = Send {
             id: *id,
             attempt: self.sends + 1,
             client: client.as_deref(),
@@ -88,7 +119,11 @@ impl Query {
             source_ip: ends.source_ip,
             public_ips,
             via: ends.via.as_deref(),
-        })?;
+        };
+        self.audit.queue(&send, Urgency::NowOrNever)
+    }
+
+    fn count_send(&mut self, ends: &Ends) {
         self.committed.store(true, Relaxed);
         self.sends += 1;
         let record = Arc::make_mut(&mut self.record);
@@ -96,7 +131,6 @@ impl Query {
         if self.sends == 1 {
             record.wait_ms = millis(self.started.elapsed());
         }
-        Ok(())
     }
 
     /// Once the request is over, its record goes to the receiver instead of the log.
@@ -104,6 +138,11 @@ impl Query {
         let (heir, ended) = oneshot::channel();
         self.heir = Some(heir);
         ended
+    }
+
+    /// Ends the request, and leaves it to the owner of `outbox` to have the record written.
+    pub fn end_in(mut self, outbox: Arc<Outbox>) {
+        self.outbox = Some(outbox);
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -136,7 +175,12 @@ impl Drop for Query {
             Some(heir) => {
                 drop(heir.send(Ended { audit: self.audit.clone(), record: self.record.clone(), concluded: false }))
             }
-            None => self.audit.finish(&self.record),
+            None => {
+                let line = self.audit.finish(&self.record);
+                if let Some(outbox) = &self.outbox {
+                    *outbox.lock() = line;
+                }
+            }
         }
     }
 }
@@ -157,8 +201,21 @@ impl Drop for Ended {
             let remark = Refusal::new(Reason::Overloaded, "the proxy stopped before this request had been judged");
             Arc::make_mut(&mut self.record).findings.advise(&remark);
         }
-        self.audit.finish(&self.record);
+        drop(self.audit.finish(&self.record));
     }
+}
+
+/// Lets the other tasks that are ready run first. tokio's own yield would also wait for those that they wake.
+async fn make_way() {
+    let mut has_waited = false;
+    let once = |cx: &mut Context<'_>| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    };
+    poll_fn(once).await;
 }
 
 fn millis(time: Duration) -> u64 {

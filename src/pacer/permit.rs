@@ -63,12 +63,12 @@ impl Permit {
         self.in_domain.iter_mut().for_each(|permit| permit.dispatched());
     }
 
-    /// Whether others wait for the moment at which this request is written.
-    pub fn holds_others_up(&self) -> bool {
-        self.in_domain.is_some() || self.lane.has_turn(self.claim.ticket)
+    /// Whether a gap runs from the moment at which this request is written. If so, nothing may put that moment off.
+    pub fn is_timed(&self) -> bool {
+        self.claim.settings.domain_gap.is_some() || self.lane.has_turn(self.claim.ticket)
     }
 
-    /// The head has been written, or never will be: the gap to the next request starts now.
+    /// The head has been written, or never will be, or its moment does not matter. Any gap starts now.
     pub fn sent(&mut self) {
         if matches!(self.stage, Stage::Counted(_)) {
             return;

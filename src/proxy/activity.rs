@@ -14,6 +14,8 @@ use bytes::{Buf, Bytes};
 use futures_util::task::AtomicWaker;
 use http_body::{Body, Frame, SizeHint};
 
+use crate::audit::Outbox;
+
 tokio::task_local! {
     /// That of the HTTP/2 stream which this task serves.
     static STREAM: Arc<Motion>;
@@ -36,6 +38,11 @@ pub struct Activity {
     unsettled: AtomicBool,
     /// Whether the client speaks HTTP/1.0, in which a body may end with the connection and have no other mark.
     pub is_http10: AtomicBool,
+    /// Whether hyper has bytes that it has asked to write and not yet flushed.
+    pub is_writing: AtomicBool,
+    /// Whether the next write is the first of a response, and may let other connections go first.
+    pub makes_way: AtomicBool,
+    pub outbox: Arc<Outbox>,
 }
 
 impl Motion {
@@ -56,6 +63,7 @@ impl Motion {
 
 impl Activity {
     pub fn flushed(&self) {
+        self.is_writing.store(false, Relaxed);
         if self.unanswered.load(Relaxed) == 0 {
             self.unsettled.store(false, Relaxed);
         }

@@ -5,13 +5,14 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{Request, Response, Version};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::{http1, http2};
 use hyper::service::Service;
 use hyper_util::rt::TokioIo;
@@ -57,14 +58,13 @@ impl Connection {
             .max_header_size(LARGEST_HEAD)
             .header_read_timeout(None)
             .serve_connection(TokioIo::new(Wire::new(io, ahead, &self.activity).for_http1()), self.service(answer));
-        let served =
-            match self.proxy.stopping.run_until_cancelled(poll_fn(|cx| connection.poll_without_shutdown(cx))).await {
-                Some(served) => served,
-                None => {
-                    Pin::new(&mut connection).graceful_shutdown();
-                    poll_fn(|cx| connection.poll_without_shutdown(cx)).await
-                }
-            };
+        let served = match self.proxy.stopping.run_until_cancelled(self.drive(&mut connection)).await {
+            Some(served) => served,
+            None => {
+                Pin::new(&mut connection).graceful_shutdown();
+                self.drive(&mut connection).await
+            }
+        };
         let parts = connection.into_parts();
         let mut wire = parts.io.into_inner();
         if served.as_ref().err().is_none_or(hyper::Error::is_parse) {
@@ -93,6 +93,15 @@ impl Connection {
             Err(_) => {}
         }
         None
+    }
+
+    /// hyper calls a connection done when it has no more to read or say, even if it has not yet written all of that.
+    async fn drive<T: Io>(&self, connection: &mut http1::Connection<TokioIo<Wire<T>>, Answerer>) -> hyper::Result<()> {
+        let poll = |cx: &mut Context<'_>| match connection.poll_without_shutdown(cx) {
+            Poll::Ready(Ok(())) if self.activity.is_writing.load(Relaxed) => Poll::Pending,
+            polled => polled,
+        };
+        poll_fn(poll).await
     }
 
     pub async fn serve_http2(&self, io: impl Io, answer: Answer) {
@@ -141,7 +150,12 @@ impl Service<Request<Incoming>> for Answerer {
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         self.activity.is_http10.store(request.version() == Version::HTTP_10, Relaxed);
         let (ongoing, socket) = (Ongoing::begin(&self.activity), self.socket.clone());
+        // While a response waits, hyper would read on past a request's body, and might answer what it found there.
+        let makes_way = request.version() != Version::HTTP_2 && request.body().is_end_stream();
+        self.activity.makes_way.store(makes_way, Relaxed);
+        let outbox = makes_way.then(|| self.activity.outbox.clone());
         let answered = move |mut response: Response<Relay>| {
+            response.body_mut().record_by(outbox);
             *socket.lock() = response.body_mut().take_socket();
             Ok(response.map(|body| ongoing.watch(body, Relay::is_recorded)))
         };

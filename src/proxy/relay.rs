@@ -1,6 +1,7 @@
 //! A response's body on its way to the scraper.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -12,14 +13,18 @@ use tokio::time::{Sleep, sleep};
 use super::held::Held;
 use super::receipt::Receipted;
 use super::splice::Socket;
-use crate::audit::Query;
+use crate::audit::{Outbox, Query};
 use crate::policy::{Refusal, headers};
 
 /// hyper drops what it has buffered when a body fails. This gives it time to send that first.
 const LAST_WORDS: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub struct Relay(State, Option<Box<Socket>>);
+pub struct Relay {
+    state: State,
+    socket: Option<Box<Socket>>,
+    outbox: Option<Arc<Outbox>>,
+}
 
 #[derive(Default)]
 enum State {
@@ -34,32 +39,41 @@ enum State {
 }
 
 impl Relay {
+    fn new(state: State) -> Self {
+        Self { state, socket: None, outbox: None }
+    }
+
     pub fn whole(body: Bytes) -> Self {
-        Self(if body.is_empty() { State::Ended } else { State::Whole(body) }, None)
+        Self::new(if body.is_empty() { State::Ended } else { State::Whole(body) })
     }
 
     pub fn streamed(download: Held, mut query: Query) -> Self {
         (query.bytes, query.complete) = (0, download.is_end_stream());
-        Self(if query.complete { State::Ended } else { State::Streaming(Box::new((download, query))) }, None)
+        Self::new(if query.complete { State::Ended } else { State::Streaming(Box::new((download, query))) })
     }
 
     /// No body, but a WebSocket after the head.
     pub fn switching(socket: Socket) -> Self {
-        Self(State::Ended, Some(socket.into()))
+        Self { socket: Some(socket.into()), ..Self::default() }
     }
 
     pub fn take_socket(&mut self) -> Option<Box<Socket>> {
-        self.1.take()
+        self.socket.take()
+    }
+
+    /// The record of a whole body is left in `outbox`, which the connection empties before it writes.
+    pub fn record_by(&mut self, outbox: Option<Arc<Outbox>>) {
+        self.outbox = outbox;
     }
 
     /// Runs `receipt` just before the last byte goes.
     pub fn receipted(self, receipt: BoxFuture<'static, ()>) -> Self {
-        Self(State::Receipted(Receipted::new(self, receipt).into()), None)
+        Self::new(State::Receipted(Receipted::new(self, receipt).into()))
     }
 
-    /// Whether the record is written and says that the body was complete. A receipt's last byte may be still to go.
+    /// Whether the record is closed and says that the body was complete. A receipt's last byte may be still to go.
     pub fn is_recorded(&self) -> bool {
-        match &self.0 {
+        match &self.state {
             State::Receipted(receipted) => receipted.body.is_recorded(),
             state => matches!(state, State::Ended),
         }
@@ -71,13 +85,13 @@ impl Body for Relay {
     type Error = Refusal;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
-        let (download, query) = match &mut self.0 {
+        let (download, query) = match &mut self.state {
             State::Streaming(streaming) => &mut **streaming,
             State::Receipted(body) => return Pin::new(&mut **body).poll_frame(cx),
             State::Ended => return Poll::Ready(None),
             State::Whole(body) => {
                 let frame = Frame::data(std::mem::take(body));
-                self.0 = State::Ended;
+                self.state = State::Ended;
                 return Poll::Ready(Some(Ok(frame)));
             }
             State::Failing(failure, delay) => {
@@ -89,7 +103,7 @@ impl Body for Relay {
             Ok(frame) => frame,
             Err(failure) => {
                 query.cut_short(&failure);
-                self.0 = State::Failing(failure, Box::pin(sleep(LAST_WORDS)));
+                self.state = State::Failing(failure, Box::pin(sleep(LAST_WORDS)));
                 return self.poll_frame(cx);
             }
         };
@@ -99,20 +113,22 @@ impl Body for Relay {
         }
         if download.is_end_stream() {
             query.complete = true;
-            self.0 = State::Ended;
+            if let (State::Streaming(ended), Some(outbox)) = (std::mem::take(&mut self.state), self.outbox.take()) {
+                ended.1.end_in(outbox);
+            }
         }
         Poll::Ready(frame.map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.0 {
+        match &self.state {
             State::Receipted(body) => body.is_end_stream(),
             state => matches!(state, State::Ended),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.0 {
+        match &self.state {
             State::Whole(body) => SizeHint::with_exact(body.len() as u64),
             State::Streaming(streaming) => streaming.0.size_hint(),
             State::Receipted(body) => body.size_hint(),

@@ -25,24 +25,19 @@ pub struct Wire<T> {
     pub dropped_any: bool,
     /// Whether the connection will be reset when it is closed.
     resets: bool,
-    has_made_way: bool,
 }
 
 impl<T> Wire<T> {
     pub fn new(io: T, ahead: Bytes, activity: &Arc<Activity>) -> Self {
-        Self {
-            io,
-            ahead,
-            activity: activity.clone(),
-            drop_unasked: false,
-            dropped_any: false,
-            resets: false,
-            has_made_way: false,
-        }
+        Self { io, ahead, activity: activity.clone(), drop_unasked: false, dropped_any: false, resets: false }
     }
 
     pub fn for_http1(self) -> Self {
         Self { drop_unasked: true, ..self }
+    }
+
+    fn write_record(&self) {
+        drop(self.activity.outbox.lock().take());
     }
 }
 
@@ -88,10 +83,14 @@ impl<T: AsyncWrite + Unpin + Any> AsyncWrite for Wire<T> {
             self.dropped_any = true;
             return Poll::Ready(Ok(bufs.iter().map(|buf| buf.len()).sum()));
         }
-        if self.drop_unasked && !std::mem::replace(&mut self.has_made_way, true) {
+        self.activity.is_writing.store(true, Relaxed);
+        // The other connections that are ready go first. Then their records share one write to the log, and their
+        // responses follow each other so closely that a scraper is woken once for them all.
+        if self.activity.makes_way.swap(false, Relaxed) {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
+        self.write_record();
         if self.activity.is_http10.load(Relaxed) {
             self.reset_on_close(true);
         }
@@ -105,9 +104,9 @@ impl<T: AsyncWrite + Unpin + Any> AsyncWrite for Wire<T> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.write_record();
         ready!(Pin::new(&mut self.io).poll_flush(cx))?;
         self.activity.flushed();
-        self.has_made_way = false;
         Poll::Ready(Ok(()))
     }
 

@@ -37,7 +37,7 @@ impl Drop for Unanswered {
     }
 }
 
-/// Drives `response` until the deadline, which an upload may move, and tells the permit when the
+/// Drives `response` until the deadline, which an upload may move, and tells a timed permit when the
 /// request was `written`.
 pub async fn await_head<R>(
     response: impl Future<Output = R>,
@@ -47,7 +47,7 @@ pub async fn await_head<R>(
 ) -> Option<R> {
     let (mut response, mut written, mut unsent) = (pin!(response), pin!(written), permit.as_mut());
     unsent.iter_mut().for_each(|permit| permit.dispatched());
-    unsent.take_if(|permit| !permit.holds_others_up()).into_iter().for_each(Permit::sent);
+    unsent.take_if(|permit| !permit.is_timed()).into_iter().for_each(Permit::sent);
     let outcome = loop {
         tokio::select! {
             biased;

@@ -122,7 +122,11 @@ impl Upstream {
         let upload = body.clone();
         let request =
             link.address(head, target, body).map_err(|error| Refusal::new(Reason::BadRequest, causes(&error)))?;
-        query.send(&link.ends)?;
+        if permit.as_ref().is_some_and(Permit::is_timed) {
+            query.send(&link.ends)?;
+        } else {
+            query.send_with_others(&link.ends).await?;
+        }
         errand.tender.offer.inspect(|offer| offer.leaves());
 
         let (written, sent_at) = (link.written.clone(), Instant::now());

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::fs;
 
 use aws_lc_rs::digest::{SHA256, digest};
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::support::{FAST, Gate, Home, Protocol, Reply, Site, eventually};
+use crate::support::{FAST, Gate, Got, Home, Protocol, Reply, Site, eventually};
 
 fn assert_chained(home: &Home, stream: &str) {
     let mut prev = "0".repeat(64);
@@ -14,6 +15,10 @@ fn assert_chained(home: &Home, stream: &str) {
         assert_eq!(serde_json::from_str::<Value>(&line).unwrap()["prev"], prev, "{line}");
         prev = hex::encode(digest(&SHA256, line.as_bytes()));
     }
+}
+
+fn urls(home: &Home, event: &str) -> HashSet<String> {
+    home.events("queries", event).iter().map(|line| line["url"].as_str().unwrap().to_owned()).collect()
 }
 
 #[tokio::test]
@@ -25,23 +30,28 @@ async fn every_request_that_the_site_saw_has_a_send_record_after_kill_9_under_lo
 
 async fn kill_under_load(site: Site, http2: bool) {
     let gate = Gate::start(FAST).await;
-    for client in 0..16 {
+    let clients = Vec::from_iter((0..16).map(|client| {
         let (scraper, url) =
             (if http2 { gate.scraper().http2() } else { gate.scraper() }, site.url(&format!("/{client}-")));
         tokio::spawn(async move {
-            for count in 0..2000 {
-                scraper.begin("GET", &format!("{url}{count}"), "").await?;
+            let mut received = Vec::new();
+            for url in (0..2000).map(|count| format!("{url}{count}")) {
+                let Ok(response) = scraper.begin("GET", &url, "").await else { break };
+                received.extend(Got::read(response).await.whole.then_some(url));
             }
-            std::io::Result::Ok(())
-        });
-    }
+            received
+        })
+    }));
     eventually("there is load", || (site.seen().len() > 300).then_some(())).await;
     let home = gate.kill();
     eventually("the site has read all", || (site.closed_connections() == site.connections()).then_some(())).await;
 
-    let sent: HashSet<_> = home.events("queries", "send").iter().map(|send| send["url"].to_string()).collect();
+    let (sent, recorded) = (urls(&home, "send"), urls(&home, "query"));
     for seen in site.seen() {
-        assert!(sent.contains(&json!(site.url(&seen.target)).to_string()), "{} left unlogged", seen.target);
+        assert!(sent.contains(&site.url(&seen.target)), "{} left unlogged", seen.target);
+    }
+    for url in join_all(clients).await.into_iter().flat_map(Result::unwrap) {
+        assert!(recorded.contains(&url), "{url} reached the scraper before its record was written");
     }
     let gate = home.serve(&[]).await;
     gate.get(&site.url("/after")).await;
@@ -70,22 +80,48 @@ async fn nothing_is_sent_while_the_log_is_unwritable_and_it_recovers_by_itself()
     );
 }
 
+/// Leaves the query log so many bytes to grow by, or any number.
+#[cfg(target_os = "linux")]
+fn leave_room(gate: &Gate, room: Option<u64>) {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let written: usize = gate.home.log_lines("queries").iter().map(|line| line.len() + 1).sum();
+    let limit = Rlimit { current: room.map(|room| written as u64 + room), maximum: None };
+    prlimit(Pid::from_raw(gate.pid() as i32), Resource::Fsize, limit).unwrap();
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_disk_that_fills_in_the_middle_of_a_line_leaves_the_chain_whole() {
-    use rustix::process::{Pid, Resource, Rlimit, prlimit};
-
     let (gate, site) = (Gate::start(FAST).await, Site::http());
     gate.get(&site.url("/before")).await;
-    let written: usize = gate.home.log_lines("queries").iter().map(|line| line.len() + 1).sum();
-    let limit = |current| {
-        prlimit(Pid::from_raw(gate.pid() as i32), Resource::Fsize, Rlimit { current, maximum: None }).unwrap()
-    };
-    limit(Some(written as u64 + 40));
+    leave_room(&gate, Some(40));
     assert_eq!(gate.get(&site.url("/during")).await.outcome(), (503, "audit-unavailable"));
-    limit(None);
+    leave_room(&gate, None);
     assert_eq!(gate.get(&site.url("/after")).await.status, 200);
     assert_eq!(site.page_targets(), ["/before", "/after"]);
+    assert_chained(&gate.home, "queries");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn when_the_disk_fills_under_load_just_those_requests_leave_whose_line_was_written() {
+    let (gate, site) = (Gate::start(FAST).await, Site::http());
+    let burst = |name| {
+        let urls = Vec::from_iter((0..16).map(|count| site.url(&format!("/{name}-{count}"))));
+        async move |gate: &Gate| join_all(urls.iter().map(|url| gate.get(url))).await
+    };
+    burst("before")(&gate).await;
+    leave_room(&gate, Some(1000));
+    let during = burst("during")(&gate).await;
+    leave_room(&gate, None);
+    gate.get(&site.url("/after")).await;
+
+    let served = during.iter().filter(|got| got.outcome() != (503, "audit-unavailable")).count();
+    assert!((1..8).contains(&served), "{served} were served");
+    assert_eq!(site.pages().len(), 16 + served + 1);
+    assert_eq!(urls(&gate.home, "send"), site.seen().iter().map(|seen| site.url(&seen.target)).collect());
+    assert_eq!(gate.home.events("queries", "query").len(), site.seen().len() + 16 - served);
     assert_chained(&gate.home, "queries");
 }
 

@@ -98,6 +98,30 @@ async fn messages_without_a_length_or_a_body_are_relayed() {
 }
 
 #[tokio::test]
+async fn pipelined_requests_are_all_answered_and_logged_up_to_one_that_ends_the_connection() {
+    let (gate, site) = (Gate::start(FAST).await, Site::http().robots("User-agent: *\nDisallow: /private"));
+    let request = |method, path, more| format!("{method} {} HTTP/1.1\r\nHost: a\r\n{more}\r\n", site.url(path));
+    let unsent_body = "Connection: close\r\nContent-Type: video/mp4\r\nContent-Length: 9\r\n";
+    let requests = [request("GET", "/a", ""), request("GET", "/b", ""), request("PUT", "/private", unsent_body)];
+    let answers = gate.scraper().raw(requests.concat()).await;
+    let statuses = Vec::from_iter(answers.split("HTTP/1.1 ").skip(1).map(|answer| &answer[..3]));
+    assert_eq!(statuses, ["200", "200", "403"], "{answers}");
+    assert!(answers.contains("Log record: "), "{answers}");
+    let records = gate.home.events("queries", "query");
+    assert_eq!(records.iter().filter(|record| record["initiator"] == "client").count(), 3);
+}
+
+#[tokio::test]
+async fn a_refusal_is_whole_before_what_follows_its_unread_body_is_answered() {
+    let gate = Gate::start("block: [{match: [a.test], reason: Terms}]").await;
+    let head = "POST http://a.test/ HTTP/1.1\r\nHost: a.test\r\nTransfer-Encoding: chunked";
+    let answers = gate.scraper().raw(format!("{head}\r\n\r\n5\r\nhello\r\n0\r\n\r\ngarbage\r\n\r\n")).await;
+    let answers = Vec::from_iter(answers.split("HTTP/1.1 ").skip(1));
+    assert!(answers[0].starts_with("403 blocklist"), "{answers:?}");
+    assert!(answers.iter().all(|answer| answer.contains("Log record: ")), "{answers:?}");
+}
+
+#[tokio::test]
 async fn a_connection_that_the_origin_closed_while_idle_causes_no_error() {
     let (gate, site) = (Gate::start(FAST).await, Site::https());
     site.set("*", Reply::text("bye").then(Ending::Close));

@@ -50,7 +50,7 @@ impl Log {
 
     fn write(&self, stream: Stream, day: &str, fields: Value) {
         let entry = Entry { event: "query", time: noon(day), fields: fields.to_string().into() };
-        self.keeper.notary.audit.streams[stream as usize].lock().append(&entry).unwrap();
+        self.keeper.notary.audit.streams[stream as usize].lock().chain.append([&entry]).unwrap();
     }
 
     /// A query that cites `text`, which was stored on `stored`.
