@@ -41,11 +41,7 @@ impl Proxy {
         request: Request<Incoming>,
     ) -> Response<Relay> {
         let (head, body) = request.into_parts();
-        let target = tunnel.transpose().map_err(Refusal::clone).and_then(|tunnel| request::target(&head, tunnel));
-        let url =
-            target.as_ref().map_or_else(|_| request::claimed_url(&head, tunnel.and_then(Result::ok)), Target::masked);
-        let mut query = self.begin_query(client, head.method.as_str(), url);
-        query.client_user_agent = headers::text(&head.headers, header::USER_AGENT).as_deref().map(excerpt);
+        let (target, mut query) = self.receive(client, tunnel, &head);
         let form = respond::Form::wanted_by(&head);
 
         let target = match target {
@@ -71,6 +67,25 @@ impl Proxy {
                 respond::refusal(&refusal, query, form)
             }
         }
+    }
+
+    /// Logs a request whose connection ended before it was [handled](Self::handle), as when both arrive at once.
+    pub(super) fn note_abandoned(&self, client: &Client, tunnel: Option<&Origin>, request: Request<Incoming>) {
+        drop(self.receive(client, tunnel.map(Ok), &request.into_parts().0));
+    }
+
+    fn receive(
+        &self,
+        client: &Client,
+        tunnel: Option<Result<&Origin, &Refusal>>,
+        head: &Parts,
+    ) -> (Result<Target, Refusal>, Query) {
+        let target = tunnel.transpose().map_err(Refusal::clone).and_then(|tunnel| request::target(head, tunnel));
+        let url =
+            target.as_ref().map_or_else(|_| request::claimed_url(head, tunnel.and_then(Result::ok)), Target::masked);
+        let mut query = self.begin_query(client, head.method.as_str(), url);
+        query.client_user_agent = headers::text(&head.headers, header::USER_AGENT).as_deref().map(excerpt);
+        (target, query)
     }
 
     /// A request that is still waiting when the policy is reloaded starts again under the new one, in its old place.

@@ -11,6 +11,7 @@ use http::{Method, Request, Response, header};
 use hyper::body::Incoming;
 use ipnet::IpNet;
 use parking_lot::Mutex;
+use scopeguard::{ScopeGuard, guard};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::capacity::{Full, Seat};
@@ -79,23 +80,41 @@ impl Door {
         }
     }
 
-    async fn answer(
+    fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
         ip: IpAddr,
         is_local: bool,
         handover: Handover,
-    ) -> Response<Relay> {
+    ) -> impl Future<Output = Response<Relay>> {
         let client = Client { ip, credentials: Credentials::of(request.headers()) };
-        let is_control = Control::is_for_us(&request);
-        let caller = self.authenticate(&client, is_local).await;
-        if is_control && (is_local || caller.is_ok()) {
-            return Box::pin(self.control.answer(&self, request)).await.map(Relay::whole);
+        let (is_control, is_connect) = (Control::is_for_us(&request), request.method() == Method::CONNECT);
+        let waiting = guard((self, client, request), move |(door, client, request)| {
+            if !is_control && !is_connect {
+                door.proxy.note_abandoned(&client, None, request);
+            }
+        });
+        async move {
+            let (door, client, _) = &*waiting;
+            let caller = door.authenticate(client, is_local).await;
+            let (door, client, request) = ScopeGuard::into_inner(waiting);
+            if is_control && (is_local || caller.is_ok()) {
+                Box::pin(door.control.answer(&door, request)).await.map(Relay::whole)
+            } else if caller.is_ok() && !is_connect {
+                door.proxy.handle(&client, None, request).await
+            } else {
+                door.connect_or_refuse(client, caller, request.into_parts().0, handover).await
+            }
         }
-        if caller.is_ok() && request.method() != Method::CONNECT {
-            return self.proxy.handle(&client, None, request).await;
-        }
-        let (head, _) = request.into_parts();
+    }
+
+    async fn connect_or_refuse(
+        &self,
+        client: Client,
+        caller: Result<Caller, Refusal>,
+        head: Parts,
+        handover: Handover,
+    ) -> Response<Relay> {
         let opened = async { self.open_tunnel(&caller?, &head).await }.await;
         let refusal = match opened {
             Ok(tunnel) => {

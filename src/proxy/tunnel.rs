@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use scopeguard::{ScopeGuard, guard};
 use time::OffsetDateTime;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
@@ -61,8 +62,12 @@ impl Connection {
     async fn serve(&self, io: impl Io, ahead: Bytes, http2: bool, origin: Origin, agreed: Result<(), Refusal>) {
         let inside = Arc::new((self.clone(), origin.clone(), agreed));
         let answer: Answer = Box::new(move |request| {
-            let inside = inside.clone();
+            let waiting = guard((inside.clone(), request), |(inside, request)| {
+                let (connection, origin, _) = &*inside;
+                connection.proxy.note_abandoned(&connection.client, Some(origin), request);
+            });
             async move {
+                let (inside, request) = ScopeGuard::into_inner(waiting);
                 let (connection, origin, agreed) = &*inside;
                 connection.proxy.handle(&connection.client, Some(agreed.as_ref().map(|()| origin)), request).await
             }

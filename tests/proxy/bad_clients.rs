@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use http_body_util::BodyExt;
+use rustix::process::Signal;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -39,6 +40,25 @@ async fn when_a_client_leaves_the_origin_is_let_go_at_once() {
     }
     gate.metric_reaches("requests_open", 0).await;
     gate.metric_reaches("connections", 0).await;
+}
+
+#[tokio::test]
+async fn a_request_that_arrives_with_the_end_of_its_connection_has_its_record() {
+    let (gate, plain, secure) = (Gate::start(FAST).await, Site::http(), Site::https());
+    let mut direct = TcpStream::connect(gate.address).await.unwrap();
+    let mut tunnel = gate.scraper().tls(&format!("a.test:{}", secure.port), "a.test").await.unwrap();
+    gate.signal(Signal::STOP);
+    direct.write_all(format!("GET {} HTTP/1.1\r\nHost: a\r\n\r\n", plain.url("/")).as_bytes()).await.unwrap();
+    direct.shutdown().await.unwrap();
+    tunnel.write_all(format!("GET / HTTP/1.1\r\nHost: a.test:{}\r\n\r\n", secure.port).as_bytes()).await.unwrap();
+    tunnel.shutdown().await.unwrap();
+    gate.signal(Signal::CONT);
+
+    for site in [plain, secure] {
+        let record = gate.query_where(|record| record["url"] == site.url("/")).await;
+        assert_eq!(json!([record["method"], record["reason"], record["complete"]]), json!(["GET", "abandoned", false]));
+        assert!(site.pages().is_empty());
+    }
 }
 
 #[tokio::test]
