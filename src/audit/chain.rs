@@ -19,6 +19,9 @@ use crate::text::sha256;
 /// A file is closed once it is this long. Compressed, it is then small enough to archive in one request.
 const FULL: u64 = 64 << 20;
 
+/// Few lines have more bytes.
+const USUAL_LINE: usize = 1280;
+
 pub struct Chain {
     root: PathBuf,
     stream: &'static str,
@@ -100,7 +103,8 @@ impl Chain {
         let Some(day) = entries.peek().map(|first| files::day_of(first.time)) else { return Ok(0) };
         self.find_head()?;
         let file = self.file_for(day)?;
-        let (mut text, mut ends) = (Vec::new(), Vec::<Mark>::new());
+        let count = entries.size_hint().0;
+        let (mut text, mut ends) = (Vec::with_capacity(count * USUAL_LINE), Vec::<Mark>::with_capacity(count));
         for entry in entries.take_while(|entry| files::day_of(entry.time) == day) {
             let before = ends.last().unwrap_or(&self.head);
             let line = self.line(entry, &before.hash)?;
