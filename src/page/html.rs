@@ -70,7 +70,8 @@ impl Page {
         let settings = on_text(settings, &SCRIPT, |text| reader.borrow_mut().script_text(text));
         let settings = on_text(settings, &TITLE, |text| reader.borrow_mut().title_text(text));
         let reach = reach(&html);
-        let read = tokenizer::run_until(&html, settings, |done| reader.borrow().has_all(&reach, done));
+        let parts = reach.parts(html.len(), || reader.borrow().is_idle());
+        let read = tokenizer::run_over(&html, parts, settings, |done| reader.borrow().has_all(&reach, done));
 
         let Reader { mut page, title, .. } = reader.into_inner();
         let flagged = if reach.has_microdata { microdata::read(&html, &mut page.access_flags) } else { Ok(()) };
@@ -133,6 +134,11 @@ impl Reader {
     /// Whether nothing after the first `done` bytes can add a fact.
     fn has_all(&self, reach: &Reach, done: usize) -> bool {
         done >= reach.facts && (self.title.is_some() || done >= reach.title) && self.inside.get().is_none()
+    }
+
+    /// Whether it has the title and is keeping no text, so that only a tag with a fact can matter.
+    fn is_idle(&self) -> bool {
+        self.title.is_some() && self.inside.get().is_none()
     }
 
     fn open(&mut self, element: &mut Element<'_, '_>) {
@@ -341,17 +347,39 @@ mod tests {
         prop::collection::vec(piece, 0..12).prop_map(|pieces| pieces.concat())
     }
 
+    /// Long runs of ordinary markup, among everything that could put one, or a tag after it, into another state.
+    fn article() -> impl Strategy<Value = String> {
+        let ordinary = "<p>|</div>|<div a=\"b\">|<i a='>' b>|<a b=c'>|x>|--";
+        let piece = prop_oneof![
+            8 => (ordinary, 1..120_usize).prop_map(|(one, times)| one.repeat(times)),
+            4 => "<(meta|link) name=a rel=b href=c content=(d>|\"|')|<base href=e>|<script type=application/ld\\+json>",
+            4 => "</?(iframe|noembed|noframes|noscript|SCRIPT|script|style|textarea|title|xmp)( a=|/)?>",
+            4 => "<!--|--!?>",
+            4 => "<!-->|<[!?/]|<!\\[CDATA\\[|\\]\\]>|<a b ?= ?['\"]|['\"=<>]|['\"]>",
+            2 => "<svg( a='>?'| a=')?>(<g>|<path d=\"'\"/>|<(title|desc)>a</(title|desc)>|-->|\"|<!--){0,3}</svg>",
+            1 => "<plaintext>|</?(svg|math|desc|mi)>",
+        ];
+        prop::collection::vec(piece, 0..16).prop_map(|pieces| pieces.concat())
+    }
+
+    fn facts(html: &str, content_type: &'static str, reach: fn(&str) -> Reach) -> String {
+        let page = Page::read_within(html.as_bytes(), Some(&HeaderValue::from_static(content_type)), reach);
+        format!("{:?}", Page { opening: String::new(), ..page })
+    }
+
     proptest! {
         #![proptest_config(seeded(3000))]
 
         #[test]
         fn stopping_early_misses_nothing_that_the_full_parse_finds(html in soup(), xhtml: bool) {
             let content_type = if xhtml { "application/xhtml+xml; charset=utf-8" } else { "text/html; charset=utf-8" };
-            let read = |reach| {
-                let page = Page::read_within(html.as_bytes(), Some(&HeaderValue::from_static(content_type)), reach);
-                format!("{:?}", Page { opening: String::new(), ..page })
-            };
-            prop_assert_eq!(read(Reach::of), read(|_| Reach::WHOLE));
+            prop_assert_eq!(facts(&html, content_type, Reach::of), facts(&html, content_type, |_| Reach::WHOLE));
+        }
+
+        #[test]
+        fn leaping_misses_nothing_that_the_full_parse_finds(title in "(<title>a</title>){0,9}", body in article()) {
+            let (html, content_type) = (format!("{title}{body}{TAG}"), "text/html; charset=utf-8");
+            prop_assert_eq!(facts(&html, content_type, Reach::of), facts(&html, content_type, |_| Reach::WHOLE));
         }
     }
 }

@@ -4,6 +4,7 @@ mod charset;
 pub mod decode;
 pub mod field;
 mod html;
+mod inert;
 mod kind;
 pub mod links;
 mod microdata;

@@ -1,7 +1,13 @@
 //! How far into a page its facts may lie. A search of the bytes is many times quicker than the tokenizer, which it
 //! spares the rest of the page. It errs only by reaching too far, as for a tag that is quoted in a comment.
 
+use std::iter::once;
+use std::mem::replace;
+use std::ops::Range;
+
 use regex::bytes::regex;
+
+use super::inert;
 
 /// Offsets just past the `<` of the last tags that may matter, or 0 if there is none.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -12,11 +18,13 @@ pub struct Reach {
     pub title: usize,
     /// Whether any tag may have an `itemprop`.
     pub has_microdata: bool,
+    /// The stretches on the way to the last fact that the tokenizer can do without.
+    inert: Vec<Range<usize>>,
 }
 
 impl Reach {
     #[cfg(any(test, fuzzing))]
-    pub const WHOLE: Self = Self { facts: usize::MAX, title: usize::MAX, has_microdata: true };
+    pub const WHOLE: Self = Self { facts: usize::MAX, title: usize::MAX, has_microdata: true, inert: Vec::new() };
 
     pub fn of(html: &str) -> Self {
         let (html, mut reach) = (html.as_bytes(), Self::default());
@@ -34,7 +42,15 @@ impl Reach {
                 reach.has_microdata |= is("mprop");
             }
         }
-        reach
+        Self { inert: inert::stretches(html, reach.facts), ..reach }
+    }
+
+    /// The parts to tokenize of a page of this `length`. `may_leap` is asked on coming to each inert stretch.
+    pub fn parts(&self, length: usize, may_leap: impl Fn() -> bool) -> impl Iterator<Item = Range<usize>> {
+        let (mut from, stretches) = (0, self.inert.iter().cloned().chain(once(length..length)));
+        let parts =
+            stretches.flat_map(move |inert| [(replace(&mut from, inert.end)..inert.start, false), (inert, true)]);
+        parts.filter(move |(_, is_inert)| !(*is_inert && may_leap())).map(|(part, _)| part)
     }
 }
 
@@ -52,7 +68,7 @@ mod tests {
     #[test]
     fn ordinary_scripts_and_icons_do_not_extend_the_reach() {
         let html = "<p><LINK><svg><title></svg><script defer src='a?b&c+d' type=\"module\"></script><script>";
-        assert_eq!(Reach::of(html), Reach { facts: 4, title: 15, has_microdata: false });
+        assert_eq!(Reach::of(html), Reach { facts: 4, title: 15, ..Reach::default() });
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::ops::Range;
 
 use lol_html::errors::RewritingError;
 use lol_html::html_content::Element;
@@ -34,18 +35,32 @@ pub fn run(html: &str, settings: Settings<'_, '_>) -> Result<(), Unread> {
 
 /// Stops once `is_enough`, which is told how many bytes the handlers are done with.
 pub fn run_until(html: &str, settings: Settings<'_, '_>, is_enough: impl Fn(usize) -> bool) -> Result<(), Unread> {
+    run_over(html, std::iter::once(0..html.len()), settings, is_enough)
+}
+
+/// The same for only these `parts`, each of which is taken once the one before has been read. What lies between them
+/// counts as done.
+pub fn run_over(
+    html: &str,
+    parts: impl Iterator<Item = Range<usize>>,
+    settings: Settings<'_, '_>,
+    is_enough: impl Fn(usize) -> bool,
+) -> Result<(), Unread> {
     // Strict mode gives up on markup such as a `<style>` inside a `<select>`, which would hide all that follows.
     let memory = MemorySettings::new().with_max_allowed_memory_usage(MOST_MEMORY);
     let settings = settings.with_strict(false).with_memory_settings(memory);
     let done = Cell::new(0);
     let mut tokenizer = HtmlRewriter::new(settings, |passed: &[u8]| done.set(done.get() + passed.len()));
-    let (mut mended, mut separators) = (Mended::new(html), 0);
-    for start in (0..html.len()).step_by(CHUNK) {
-        let before = done.get();
+    let (mut mended, mut separators, mut fed) = (Mended::new(html), 0, 0);
+    for chunk in parts.flat_map(|part| part.clone().step_by(CHUNK).map(move |start| start..part.end.min(start + CHUNK)))
+    {
+        let before = done.get() + chunk.start - fed;
         if is_enough(before) {
             return Ok(());
         }
-        let chunk = mended.part(start..html.len().min(start + CHUNK));
+        done.set(before);
+        fed = chunk.end;
+        let chunk = mended.part(chunk);
         tokenizer.write(chunk)?;
         let separates = |byte: &&u8| byte.is_ascii_whitespace() || b"/\"'".contains(byte);
         separators = if done.get() > before { 0 } else { separators + chunk.iter().filter(separates).count() };
