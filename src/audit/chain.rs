@@ -20,7 +20,7 @@ use crate::text::sha256;
 const FULL: u64 = 64 << 20;
 
 /// Few lines have more bytes.
-const USUAL_LINE: usize = 1280;
+pub const USUAL_LINE: usize = 1280;
 
 pub struct Chain {
     root: PathBuf,

@@ -24,7 +24,7 @@ use std::{fs, io};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::broadcast;
 
-use self::chain::Chain;
+use self::chain::{Chain, USUAL_LINE};
 use self::events::{Event, OptOut, Pii, Record, Stream};
 pub use self::keep::{Keeper, PruneOrder, Pruned};
 pub use self::key::{PUBLIC_KEY_FILE, PublicKey};
@@ -103,7 +103,7 @@ impl Audit {
     }
 
     fn enqueue<E: Event>(&self, event: &E, urgency: Urgency) -> Result<Place, Refusal> {
-        let mut fields = Vec::with_capacity(1280);
+        let mut fields = Vec::with_capacity(USUAL_LINE);
         serde_json::to_writer(&mut fields, event).map_err(|error| unavailable(&error.into()))?;
         let number = self.streams[E::STREAM as usize].lock().enqueue(E::NAME, fields);
         Ok(Place { stream: E::STREAM, number, urgency })
