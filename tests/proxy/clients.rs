@@ -1,5 +1,7 @@
 //! Many teams behind one gateway.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use serde_json::json;
 
@@ -47,6 +49,18 @@ async fn the_first_match_wins_and_a_wrong_password_never_falls_through() {
             "{login}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_request_that_leaves_while_it_is_shut_out_has_its_record() {
+    let (gate, site) = (Gate::start(&format!("{FAST}clients: [{{{}}}]", client("a"))).await, Site::http());
+    let guesser = gate.scraper().login("a:wrong");
+    for _ in 0..11 {
+        assert_eq!(guesser.get(&site.url("/")).await.status, 407);
+    }
+    tokio::time::timeout(Duration::from_millis(300), guesser.get(&site.url("/left"))).await.ok();
+    let record = gate.query_where(|record| record["url"] == site.url("/left")).await;
+    assert_eq!((&record["client"], site.connections()), (&json!(null), 0));
 }
 
 #[tokio::test]
