@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-/// A page in which each such tag has a space for its last `=`, which means the same and moves nothing.
+/// A page in which each such tag has spaces for the `=` at its end, which means the same and moves nothing.
 pub struct Mended<'a> {
     html: &'a [u8],
     /// Made only once a part that is asked for may need it, since most of a page is never tokenized.
@@ -20,8 +20,11 @@ impl<'a> Mended<'a> {
 
     pub fn part(&mut self, range: Range<usize>) -> &[u8] {
         let (html, start) = (self.html, range.start);
-        let ends_tag = |at: usize| html[start + at + 1..].trim_ascii_start().starts_with(b">");
-        if memchr::memchr_iter(b'=', &html[range.clone()]).any(ends_tag) {
+        let may_end_tag = |at: usize| {
+            let rest = html[start + at + 1..].trim_ascii_start();
+            rest.starts_with(b">") || (rest.starts_with(b"=") && html.len() - rest.len() >= range.end)
+        };
+        if memchr::memchr_iter(b'=', &html[range.clone()]).any(may_end_tag) {
             &self.copy.get_or_insert_with(|| mend(html))[range]
         } else {
             &html[range]
@@ -39,10 +42,18 @@ fn mend(html: &[u8]) -> Vec<u8> {
         Regex::new(&tag.replace('_', r" \t\n\f\r")).unwrap()
     });
     let mut mended = html.to_vec();
-    // A search for the leftmost tag could read to the end of the page for each one that it finds.
-    let ends = std::iter::successors(TAG.shortest_match(html), |end| TAG.shortest_match_at(html, *end));
-    for equals in ends.filter_map(|end| memchr::memrchr(b'=', &html[..end])) {
-        mended[equals] = b' ';
+    // What looks like such a tag inside a quoted value hides the real one until the next round. Rounds are few, since
+    // only two tags with different ends, one in each kind of quotes, can run on past a `>`.
+    while let Some(first) = TAG.shortest_match(&mended) {
+        // A search for the leftmost tag could read to the end of the page for each one that it finds.
+        let mut next = Some(first);
+        while let Some(end) = next {
+            // With only the last `=` gone, `a= =>` would be such a tag in its turn.
+            let before = mended[..end - 1].iter_mut().rev();
+            let ending = before.take_while(|byte| **byte == b'=' || byte.is_ascii_whitespace());
+            ending.filter(|byte| **byte == b'=').for_each(|equals| *equals = b' ');
+            next = TAG.shortest_match_at(&mended, end);
+        }
     }
     mended
 }
@@ -55,7 +66,7 @@ mod tests {
     #[test]
     fn an_attribute_with_no_value_hides_no_tag_and_invents_none() {
         for element in ["iframe", "noembed", "noframes", "noscript", "SCRIPT", "style", "textarea", "title", "xmp"] {
-            for attributes in [" a=", "/a = \n", " a='>'b=c=d e <f="] {
+            for attributes in [" a=", "/a = \n", " a='>'b=c=d e <f=", " a='<xmp b=>' c=", " a=<xmp b==", " <xmp= ="] {
                 for padding in [0, 2040 - element.len()] {
                     let opening = format!("{}<{element}{attributes}>", " ".repeat(padding));
                     let text = "<svg></svg><meta name=robots content=quoted><!--";
@@ -68,9 +79,12 @@ mod tests {
 
     /// This would take hours if the time grew with the square of the length.
     #[test]
-    fn tags_that_begin_inside_each_other_are_mended_in_one_pass() {
-        let [html, expected] = ["<xmp a='><xmp b=>' ", "<xmp a='><xmp b >' "].map(|piece| piece.repeat(100_000));
-        assert!(mend(html.as_bytes()) == expected.as_bytes());
+    fn tags_that_begin_inside_each_other_are_mended_in_a_few_rounds() {
+        for (start, piece, end) in [("", "<xmp a='><xmp b=>' ", "c=>"), ("<xmp a=<xmp ", "= ", ">")] {
+            let html = format!("{start}{}{end}", piece.repeat(100_000));
+            let mended = String::from_utf8(mend(html.as_bytes())).unwrap();
+            assert!(mended.len() == html.len() && !mended.replace(' ', "").contains("=>"), "{piece}");
+        }
     }
 
     #[test]
