@@ -56,24 +56,16 @@ impl Page {
     }
 
     fn read_within(bytes: &[u8], content_type: Option<&HeaderValue>, reach: fn(&str) -> Reach) -> Self {
-        // Selecting by tag name alone lets the tokenizer skip the attributes of every other tag.
-        static TAGS: LazyLock<Selector> = LazyLock::new(|| selector("meta, link, base, script, title"));
-        static SCRIPT: LazyLock<Selector> = LazyLock::new(|| selector("script"));
-        static TITLE: LazyLock<Selector> = LazyLock::new(|| selector("title"));
-
         let text = text(bytes, content_type);
         let is_xhtml = field::media_type(content_type) == "application/xhtml+xml";
         let html = if is_xhtml { close_empty_tags(&text) } else { Cow::Borrowed(&*text) };
 
-        let reader = RefCell::new(Reader::default());
-        let settings = on_element(Settings::new(), &TAGS, |element| reader.borrow_mut().open(element));
-        let settings = on_text(settings, &SCRIPT, |text| reader.borrow_mut().script_text(text));
-        let settings = on_text(settings, &TITLE, |text| reader.borrow_mut().title_text(text));
         let reach = reach(&html);
-        let parts = reach.parts(html.len(), || reader.borrow().is_idle());
-        let read = tokenizer::run_over(&html, parts, settings, |done| reader.borrow().has_all(&reach, done));
-
-        let Reader { mut page, title, .. } = reader.into_inner();
+        let (Reader { mut page, title, .. }, read) = match Reader::read(&html, &reach, true) {
+            // End tags that were leapt over leave their elements open, so the limit may not be the page's fault.
+            (_, Err(_)) if reach.has_leaps() => Reader::read(&html, &reach, false),
+            outcome => outcome,
+        };
         let flagged = if reach.has_microdata { microdata::read(&html, &mut page.access_flags) } else { Ok(()) };
         page.unread = read.and(flagged).err();
         page.title = tokenizer::shown(&title.unwrap_or_default());
@@ -131,13 +123,29 @@ enum Inside {
 }
 
 impl Reader {
+    fn read(html: &str, reach: &Reach, leaps: bool) -> (Self, Result<(), Unread>) {
+        // Selecting by tag name alone lets the tokenizer skip the attributes of every other tag.
+        static TAGS: LazyLock<Selector> = LazyLock::new(|| selector("meta, link, base, script, title"));
+        static SCRIPT: LazyLock<Selector> = LazyLock::new(|| selector("script"));
+        static TITLE: LazyLock<Selector> = LazyLock::new(|| selector("title"));
+
+        let reader = RefCell::new(Self::default());
+        let settings = on_element(Settings::new(), &TAGS, |element| reader.borrow_mut().open(element));
+        let settings = on_text(settings, &SCRIPT, |text| reader.borrow_mut().script_text(text));
+        let settings = on_text(settings, &TITLE, |text| reader.borrow_mut().title_text(text));
+        let parts = reach.parts(html.len(), || leaps && reader.borrow().may_leap());
+        let read = tokenizer::run_over(html, parts, settings, |done| reader.borrow().has_all(reach, done));
+        (reader.into_inner(), read)
+    }
+
     /// Whether nothing after the first `done` bytes can add a fact.
     fn has_all(&self, reach: &Reach, done: usize) -> bool {
         done >= reach.facts && (self.title.is_some() || done >= reach.title) && self.inside.get().is_none()
     }
 
-    /// Whether it has the title and is keeping no text, so that only a tag with a fact can matter.
-    fn is_idle(&self) -> bool {
+    /// Not while text is being kept, nor before the title: that could yet be found in SVG, where the end of any open
+    /// element ends it.
+    fn may_leap(&self) -> bool {
         self.title.is_some() && self.inside.get().is_none()
     }
 
@@ -318,6 +326,15 @@ mod tests {
         }
     }
 
+    #[test]
+    fn leaping_never_makes_a_page_outgrow_the_tokenizer() {
+        let shallow = format!("<!---->{}<!---->{}", "<b>".repeat(80), "</b>".repeat(80)).repeat(3600);
+        for body in [shallow, format!("</ --><p>{}", " ".repeat(210_000))] {
+            let page = page(&format!("<title>a</title>{body}{TAG}"));
+            assert!(has_tag(&page) && page.unread.is_none());
+        }
+    }
+
     proptest! {
         #![proptest_config(seeded(300))]
 
@@ -353,7 +370,7 @@ mod tests {
         let piece = prop_oneof![
             8 => (ordinary, 1..120_usize).prop_map(|(one, times)| one.repeat(times)),
             4 => "<(meta|link) name=a rel=b href=c content=(d>|\"|')|<base href=e>|<script type=application/ld\\+json>",
-            4 => "</?(iframe|noembed|noframes|noscript|SCRIPT|script|style|textarea|title|xmp)( a=|/)?>",
+            4 => "</?(iframe|noembed|noframes|noscript|SCRIPT|script|style|textarea|title|xmp)( a=| a='<xmp b=>' c=|/)?>",
             4 => "<!--|--!?>",
             4 => "<!-->|<[!?/]|<!\\[CDATA\\[|\\]\\]>|<a b ?= ?['\"]|['\"=<>]|['\"]>",
             2 => "<svg( a='>?'| a=')?>(<g>|<path d=\"'\"/>|<(title|desc)>a</(title|desc)>|-->|\"|<!--){0,3}</svg>",
@@ -377,8 +394,8 @@ mod tests {
         }
 
         #[test]
-        fn leaping_misses_nothing_that_the_full_parse_finds(title in "(<title>a</title>){0,9}", body in article()) {
-            let (html, content_type) = (format!("{title}{body}{TAG}"), "text/html; charset=utf-8");
+        fn leaping_misses_nothing_that_the_full_parse_finds(title in "(<title>a</title>){0,4}", body in article()) {
+            let (html, content_type) = (format!("{title}{body}{TAG}<svg><title>b</div>c"), "text/html; charset=utf-8");
             prop_assert_eq!(facts(&html, content_type, Reach::of), facts(&html, content_type, |_| Reach::WHOLE));
         }
     }

@@ -1,8 +1,11 @@
-//! The stretches of a page that leave the tokenizer as they found it, so that it may leap over them.
+//! The stretches of a page that the tokenizer may leap over, since they have no fact and hide none.
 //!
-//! After a `>` that is in no quoted value, no tag is open. Whether the tokenizer is then in text, in a comment or in a
-//! script, only a few landmarks can move it out of that, and a stretch has none. In SVG and MathML ordinary tags move
-//! it too, so a page has stretches only if all of that is in icons that are sure to end.
+//! A stretch starts and ends after a `>` that is in no quoted value, where no tag is open. The tokenizer is then in
+//! markup, a comment, or plain text such as a script's. Only a *landmark* moves it from one to another, and a stretch
+//! has none. That takes the repair in [`valueless`](super::valueless), without which ordinary tags move it too.
+//!
+//! A leap does change which elements are open, but that ends no title or script in HTML. In SVG and MathML it may, and
+//! ordinary tags can end those as well. So any of that before the last fact must be a simple [`icon`].
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -51,8 +54,8 @@ fn start_of(rest: &[u8]) -> Start {
     }
 }
 
-/// The length of the `<svg>` element that `html` starts with, if it has only tidy shapes and plain labels. No search
-/// passes the next `<svg`, so all of them together take linear time.
+/// The length of the `<svg>` element that `html` starts with, if it has only shapes and labels, with every value
+/// quoted. No search passes the next `<svg`, so all of them together take linear time.
 fn icon(html: &[u8]) -> Option<usize> {
     #[allow(clippy::unwrap_used, reason = "a fixed pattern")]
     static ICON: LazyLock<Regex> = LazyLock::new(|| {
@@ -65,7 +68,7 @@ fn icon(html: &[u8]) -> Option<usize> {
     ICON.shortest_match(html)
 }
 
-/// The most of `gap`, which lies between two landmarks, that is after the end of any comment and from a `>` to a `>`.
+/// The stretch in the `gap` between two landmarks. It starts no earlier than the last end of a comment there.
 fn within(html: &[u8], gap: Range<usize>, quotes: &mut Quotes) -> Option<Range<usize>> {
     let comment_end = regex!("--!?>").find_iter(&html[gap.clone()]).last();
     let from = gap.start + comment_end.map_or(0, |end| end.start());
@@ -75,7 +78,7 @@ fn within(html: &[u8], gap: Range<usize>, quotes: &mut Quotes) -> Option<Range<u
     Some(start..end)
 }
 
-/// Inside a quoted value, the last quote of its kind is the one that opened it, and that follows a `=`.
+/// The quote that opens a value follows a `=`. So if the last quote of each kind does not, no value is open.
 #[derive(Default)]
 struct Quotes {
     searched: usize,

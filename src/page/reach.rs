@@ -45,6 +45,10 @@ impl Reach {
         Self { inert: inert::stretches(html, reach.facts), ..reach }
     }
 
+    pub fn has_leaps(&self) -> bool {
+        !self.inert.is_empty()
+    }
+
     /// The parts to tokenize of a page of this `length`. `may_leap` is asked on coming to each inert stretch.
     pub fn parts(&self, length: usize, may_leap: impl Fn() -> bool) -> impl Iterator<Item = Range<usize>> {
         let (mut from, stretches) = (0, self.inert.iter().cloned().chain(once(length..length)));
