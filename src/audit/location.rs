@@ -1,7 +1,7 @@
 //! The address of an archive, as a flag gives it.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -26,7 +26,7 @@ impl FromStr for Location {
             return Err("keys and endpoints go in variables such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL");
         }
         match url.scheme() {
-            "file" => Ok(Self::Folder(url.to_file_path().map_err(|()| EXPECTED)?.components().collect())),
+            "file" => Ok(Self::Folder(resolved(&url.to_file_path().map_err(|()| EXPECTED)?))),
             "s3" | "gs" if url.host_str().is_some_and(|bucket| !bucket.is_empty()) => {
                 let prefix = url.path().trim_end_matches('/').to_owned();
                 url.set_path(&prefix);
@@ -35,6 +35,18 @@ impl FromStr for Location {
             _ => Err(EXPECTED),
         }
     }
+}
+
+/// An escaped slash hides a `..` from the URL's parser, which would act on it once the location had been stored.
+fn resolved(path: &Path) -> PathBuf {
+    let mut folder = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => _ = folder.pop(),
+            other => folder.push(other),
+        }
+    }
+    folder
 }
 
 impl fmt::Display for Location {
@@ -91,6 +103,7 @@ mod tests {
             ("s3://logs/crawl/", "s3://logs/crawl"),
             ("GS://logs/", "gs://logs"),
             ("file:///mnt/my logs/", "file:///mnt/my%20logs"),
+            ("file:///mnt/old/..%2Flogs", "file:///mnt/logs"),
         ] {
             assert_eq!(written.parse::<Location>().unwrap().to_string(), read);
         }
