@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 const STAGE: u32 = 512;
 
 /// One thread takes all ready connections through one stage of the work before the next, while its code is still in the
-/// processor's cache, and wakes no other. That costs a third less for each request than sharing them out.
+/// processor's cache, and wakes no other. That costs less for each request than sharing them out.
 pub fn start(threads: NonZeroUsize) -> io::Result<Runtime> {
     match threads.get() {
         1 => Builder::new_current_thread().event_interval(STAGE).enable_all().build(),
