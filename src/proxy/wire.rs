@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::activity::Activity;
+use crate::upstream::write_slices;
 
 pub struct Wire<T> {
     pub io: T,
@@ -94,7 +95,7 @@ impl<T: AsyncWrite + Unpin + Any> AsyncWrite for Wire<T> {
         if self.activity.is_http10.load(Relaxed) {
             self.reset_on_close(true);
         }
-        let written = ready!(Pin::new(&mut self.io).poll_write_vectored(cx, bufs));
+        let written = ready!(write_slices(&mut self.io, cx, bufs));
         self.activity.motion.moved();
         Poll::Ready(written)
     }

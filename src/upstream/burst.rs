@@ -9,6 +9,8 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
+use super::write_slices;
+
 const SIZE: usize = 64 << 10;
 
 pub struct Burst<T> {
@@ -60,7 +62,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Burst<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write_vectored(cx, bufs)
+        write_slices(&mut self.io, cx, bufs)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -9,7 +9,6 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
@@ -20,6 +19,7 @@ use super::head::bad_response;
 use super::link::{Link, Path};
 use super::loops::Loops;
 use super::route::Route;
+use super::stream::Stream;
 use super::{Errand, parent};
 use crate::audit::events::Ends;
 use crate::disk;
@@ -31,11 +31,6 @@ use crate::text::{causes, span};
 
 /// However many addresses share the time to connect, each gets this long.
 const SHORTEST_TRY: Duration = Duration::from_secs(2);
-
-pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
-
-pub type Stream = Box<dyn Io>;
 
 pub struct Dialler {
     tls: Mutex<Connectors>,

@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::Notify;
 
 use super::loops::Loops;
-use super::{Upload, parent};
+use super::{Upload, parent, write_slices};
 use crate::audit::events::Ends;
 use crate::policy::Refusal;
 use crate::policy::parent::Parent;
@@ -177,7 +177,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Wire<T> {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         self.unflushed = true;
-        Pin::new(&mut self.io).poll_write_vectored(cx, bufs)
+        write_slices(&mut self.io, cx, bufs)
     }
 
     fn is_write_vectored(&self) -> bool {

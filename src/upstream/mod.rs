@@ -10,6 +10,7 @@ mod loops;
 mod parent;
 mod pool;
 mod route;
+mod stream;
 mod tender;
 mod upload;
 
@@ -23,7 +24,7 @@ use http_body::Body;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
-pub use self::dial::{Dialler, Io};
+pub use self::dial::Dialler;
 pub use self::download::Download;
 use self::download::Lease;
 use self::head::{Failure, Unanswered, await_head};
@@ -31,6 +32,7 @@ use self::link::Link;
 pub use self::loops::Trail;
 use self::pool::Pool;
 pub use self::route::{NamedBy, Route};
+pub use self::stream::{Io, write_slices};
 pub use self::tender::Tender;
 pub use self::upload::{Tap, Upload};
 use crate::audit::Query;

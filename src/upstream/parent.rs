@@ -8,8 +8,8 @@ use http_body_util::Empty;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
-use super::dial::Stream;
 use super::loops::Loops;
+use super::stream::Stream;
 use crate::policy::parent::Parent;
 use crate::policy::request::LARGEST_HEAD;
 use crate::policy::{Reason, Refusal};

@@ -12,6 +12,8 @@ use super::Moment;
 /// A reset past this many seconds is a Unix time and not a delay: 2001, or 31 years.
 const EPOCH_FROM: f64 = 1e9;
 
+const QUOTA_PREFIXES: [&str; 3] = ["ratelimit", "x-ratelimit", "x-rate-limit"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Feedback {
     pub(super) health: Health,
@@ -41,7 +43,8 @@ impl Feedback {
             _ => Health::Served,
         };
         // Few responses say more than that.
-        if !headers.keys().map(HeaderName::as_str).any(|name| name == "retry-after" || name.contains("limit")) {
+        let tells = |name: &str| name == "retry-after" || QUOTA_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+        if !headers.keys().map(HeaderName::as_str).any(tells) {
             return Self { health, retry_after: None, quota: None };
         }
         // Dates are measured from the response's own, so that the site's clock need not agree with ours.
@@ -65,7 +68,7 @@ impl Feedback {
 }
 
 fn tightest_quota(headers: &HeaderMap, now: Moment) -> Option<(u64, Duration)> {
-    let in_fields = ["ratelimit", "x-ratelimit", "x-rate-limit"].into_iter().filter_map(|prefix| {
+    let in_fields = QUOTA_PREFIXES.into_iter().filter_map(|prefix| {
         let left = field(headers, &format!("{prefix}-remaining")).and_then(seconds)?;
         Some((left as u64, reset(field(headers, &format!("{prefix}-reset"))?, now)?))
     });
