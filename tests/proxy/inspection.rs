@@ -4,14 +4,9 @@ use futures_util::future::join_all;
 use serde_json::json;
 
 use crate::support::media::{self, Image};
-use crate::support::{Ending, FAST, Gate, Got, Reply, Site, gzip};
+use crate::support::{Ending, FAST, Gate, Got, Reply, Site, brotli, gzip};
 
 const NOAI: &str = "<meta name=robots content=noai>";
-
-/// One uncompressed meta-block, and the empty last one (RFC 7932).
-fn brotli(bytes: &[u8]) -> Vec<u8> {
-    [&((bytes.len() as u32 - 1) << 4 | 1 << 20).to_le_bytes()[..3], bytes, &[3]].concat()
-}
 
 /// How far the body was inspected, and what was found.
 async fn inspection(gate: &Gate, got: &Got) -> serde_json::Value {
@@ -24,11 +19,9 @@ async fn every_coding_is_read_and_passed_on_as_it_came() {
     let gate = Gate::start(FAST).await;
     type Encode = fn(&[u8]) -> Vec<u8>;
     let zstd: Encode = |bytes| zstd::encode_all(bytes, 1).unwrap();
-    let once: Encode = |bytes| gzip(bytes);
-    let both: Encode = |bytes| brotli(&gzip(bytes));
-    for (coding, encode) in
-        [("gzip", once), ("deflate", media::zlib), ("br", brotli), ("zstd", zstd), ("gzip, br", both)]
-    {
+    let (once, br): (Encode, Encode) = (|bytes| gzip(bytes), |bytes| brotli(bytes));
+    let both: Encode = |bytes| brotli(gzip(bytes));
+    for (coding, encode) in [("gzip", once), ("deflate", media::zlib), ("br", br), ("zstd", zstd), ("gzip, br", both)] {
         for media_type in ["text/html", "application/octet-stream"] {
             let reply =
                 |html: &str| Reply::typed(media_type, encode(html.as_bytes())).header("Content-Encoding", coding);

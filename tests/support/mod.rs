@@ -30,6 +30,12 @@ pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     packed
 }
 
+pub fn brotli(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let (mut packed, quality, window_bits) = (Vec::new(), 5, 22);
+    brotli::CompressorReader::new(bytes.as_ref(), 4096, quality, window_bits).read_to_end(&mut packed).unwrap();
+    packed
+}
+
 /// Waits for something that another process is about to do.
 pub async fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
