@@ -59,7 +59,7 @@ async fn visit(gate: &Gate, sites: &[Site], pages: &[Page], number: usize) {
         _ => (format!("h{number}.a.test"), 2),
     };
     let site = &sites[number % sites.len()];
-    let mut sender = Sender::open(gate, &site.url_on(&host, "/").parse().unwrap(), number % 5 == 0).await;
+    let mut sender = Sender::open(gate, &site.url_on(&host, "/").parse().unwrap(), number.is_multiple_of(5)).await;
     for turn in 0..count {
         let page = pages::draw(pages, number * 1000 + turn);
         let got = sender.get(site.url_on(&host, &format!("{}?n={turn}", page.path)).parse().unwrap()).await;
