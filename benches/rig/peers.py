@@ -100,7 +100,7 @@ def compare_row(row: Row, origin: Server, options: Namespace) -> list[float]:
         for name, cost in costs.items()
     ]
     squid = [median(cost) for name, cost in costs.items() if name.startswith("squid")]
-    ours = costs.get("politegate")
-    ratio = f"{median(ours) / min(squid):.2f}" if ours and squid else ""
+    ours = [median(costs[name]) for name in ["politegate", "guided"] if name in costs]
+    ratio = ", guided ".join(f"{cost / min(squid):.2f}" for cost in ours if squid)
     print_row(row.title, *cells, ratio, row.target)
     return [result.background for runs in results.values() for result in runs]
