@@ -100,7 +100,10 @@ def compare_row(row: Row, origin: Server, options: Namespace) -> list[float]:
         for name, cost in costs.items()
     ]
     squid = [median(cost) for name, cost in costs.items() if name.startswith("squid")]
-    ours = [median(costs[name]) for name in ["politegate", "guided"] if name in costs]
-    ratio = ", guided ".join(f"{cost / min(squid):.2f}" for cost in ours if squid)
+    ratio = ", ".join(
+        f"{label}{median(costs[name]) / min(squid):.2f}"
+        for name, label in [("politegate", ""), ("guided", "guided ")]
+        if name in costs and squid
+    )
     print_row(row.title, *cells, ratio, row.target)
     return [result.background for runs in results.values() for result in runs]
