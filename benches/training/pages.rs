@@ -1,4 +1,6 @@
-//! What the sites serve: a little of each kind that the proxy reads, in each coding.
+//! What the sites serve: the common kinds of content, in the common codings.
+
+use std::sync::LazyLock;
 
 use crate::support::media::{self, Image};
 use crate::support::{Protocol, Reply, Site, brotli, gzip};
@@ -76,11 +78,11 @@ fn article(in_head: &str, at_end: &str) -> String {
 
 /// English words in no order, which compress about as well as text does.
 fn prose(from: usize, count: usize) -> String {
-    let words: Vec<_> = include_str!("../../LICENSE-APACHE")
-        .split(|it: char| !it.is_alphabetic())
-        .filter(|word| !word.is_empty())
-        .collect();
-    (from..from + count).map(|it| words[scatter(it) % words.len()]).collect::<Vec<_>>().join(" ")
+    static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+        let pieces = include_str!("../../LICENSE-APACHE").split(|it: char| !it.is_alphabetic());
+        pieces.filter(|word| !word.is_empty()).collect()
+    });
+    (from..from + count).map(|it| WORDS[scatter(it) % WORDS.len()]).collect::<Vec<_>>().join(" ")
 }
 
 fn scatter(number: usize) -> usize {

@@ -178,7 +178,7 @@ impl<T> HostMap<T> {
 
     /// The values that cover `host`, the most specific first.
     pub fn covering<'a>(&'a self, host: &Host) -> impl Iterator<Item = &'a T> {
-        (!self.0.is_empty()).then(|| host.and_parents()).into_iter().flatten().filter_map(|name| self.0.get(name))
+        host.and_parents().take_while(|_| !self.0.is_empty()).filter_map(|name| self.0.get(name))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
