@@ -1,12 +1,12 @@
 //! Chaining through a real Squid that asks for a password.
 
 use std::fs::{self, File};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command};
 
 use crate::crawl::succeed;
-use crate::support::{FAST, Gate, Home, Protocol, Site, eventually};
+use crate::support::{FAST, Gate, Home, Protocol, Site, eventually, port};
 
 const PASSWORD: &str = "c0rrect h:rse/@";
 
@@ -77,7 +77,7 @@ impl Drop for Squid {
 }
 
 fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+    ([127, 0, 0, 1], port::free()).into()
 }
 
 async fn gate_behind(squid: SocketAddr, password: &str) -> Gate {

@@ -7,6 +7,7 @@ mod history;
 pub mod media;
 mod parent;
 pub mod pki;
+pub mod port;
 pub mod redis;
 pub mod rsl;
 mod scraper;

@@ -1,13 +1,13 @@
 //! A real Redis of a test's own. `REDIS_SERVER` names another program, such as `valkey-server`.
 
 use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::gate::Process;
+use super::port;
 
 pub const DURABLE: &[&str] = &["--appendonly", "yes", "--appendfsync", "always"];
 const PASSWORD: &str = "open-sesame";
@@ -35,9 +35,9 @@ impl Redis {
     pub fn empty(settings: &[&str]) -> Self {
         let settings = settings.iter().map(|word| word.to_string()).collect();
         let mut redis = Self { port: 0, process: None, settings, folder: tempfile::tempdir().unwrap() };
-        // Another test may take the port first.
+        // Another process may take the port first.
         let started = (0..10).any(|_| {
-            redis.port = free_port();
+            redis.port = port::free();
             redis.try_to_run()
         });
         assert!(started, "Redis does not start: {}", redis.log());
@@ -117,8 +117,4 @@ impl Monitor {
     pub fn commands(&self) -> Vec<String> {
         self.0.lock().unwrap().clone()
     }
-}
-
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

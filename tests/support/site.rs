@@ -16,7 +16,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::oneshot;
 
-use super::pki;
+use super::{pki, port};
 
 /// Unless a test says otherwise, these do not exist. Every other path is a page.
 const SITE_FILES: [&str; 4] = ["/robots.txt", "/.well-known/tdmrep.json", "/ai.txt", "/llms.txt"];
@@ -107,7 +107,7 @@ impl Site {
     }
 
     pub fn start_at(ip: &str, protocol: Protocol) -> Self {
-        let listener = std::net::TcpListener::bind((ip, 0)).unwrap();
+        let listener = port::listen(ip);
         listener.set_nonblocking(true).unwrap();
         let (port, script, (stop, stopped)) =
             (listener.local_addr().unwrap().port(), Arc::<Script>::default(), oneshot::channel());

@@ -3,8 +3,8 @@
 use rustix::process::Signal;
 
 use super::{fleet, once_recovered};
-use crate::support::redis::{Redis, free_port};
-use crate::support::{FAST, Gate, Home, Scraper, Site, eventually, pki};
+use crate::support::redis::Redis;
+use crate::support::{FAST, Gate, Home, Scraper, Site, eventually, pki, port};
 
 async fn is_ready(gate: &Gate) -> bool {
     let ask = "GET /readyz HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
@@ -42,7 +42,7 @@ async fn nothing_is_sent_while_redis_is_away_or_silent_and_all_goes_on_when_it_i
 #[tokio::test]
 #[ignore = "needs Redis"]
 async fn tls_is_verified() {
-    let (keys, (certificate, key), port) = (Home::embedded(""), pki::loopback_pem(), free_port().to_string());
+    let (keys, (certificate, key), port) = (Home::embedded(""), pki::loopback_pem(), port::free().to_string());
     keys.write("cert.pem", certificate);
     keys.write("key.pem", key);
     let [certificate, key] = ["cert.pem", "key.pem"].map(|name| keys.path(name).display().to_string());

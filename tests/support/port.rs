@@ -1,0 +1,38 @@
+//! Ports for the servers that tests start. None is given out twice: to the proxy, a new site on an old port is the old
+//! site, of which it remembers the robots.txt, the verdicts and the connections.
+
+use std::io::ErrorKind::AddrInUse;
+use std::net::TcpListener;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+/// Above those that browsers refuse, and below those that the system gives to whoever asks for any port. So nothing
+/// takes the port of a server that has yet to start, or that a test has killed.
+const PORTS: Range<u16> = 11_000..32_768;
+
+/// Keeps test processes that run side by side in different parts of the range.
+const PROCESS_STRIDE: usize = 997;
+
+pub fn listen(ip: &str) -> TcpListener {
+    static TRIED: AtomicUsize = AtomicUsize::new(0);
+    let first = std::process::id() as usize * PROCESS_STRIDE;
+    loop {
+        let tried = TRIED.fetch_add(1, SeqCst);
+        assert!(tried < PORTS.len(), "every port has been used");
+        match TcpListener::bind((ip, PORTS.start + ((first + tried) % PORTS.len()) as u16)) {
+            Err(error) if error.kind() == AddrInUse => {}
+            bound => return bound.unwrap(),
+        }
+    }
+}
+
+/// For another program to listen on.
+pub fn free() -> u16 {
+    listen("127.0.0.1").local_addr().unwrap().port()
+}
+
+#[test]
+fn a_port_that_is_given_back_is_not_given_out_again() {
+    let ports: std::collections::HashSet<_> = (0..500).map(|_| free()).collect();
+    assert_eq!(ports.len(), 500);
+}
