@@ -64,7 +64,7 @@ async fn a_stop_lets_requests_in_flight_finish_and_turns_away_those_that_wait() 
         eventually("the request is in flight", || site.pages().pop()).await;
         let waiting = get(gate.scraper(), site.url("/next"));
         let _idle = gate.scraper().tls("a.test:443", "a.test").await.unwrap();
-        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+        gate.metric_reaches("requests_waiting", 1).await;
 
         gate.signal(signal);
         let in_flight = in_flight.await.unwrap();

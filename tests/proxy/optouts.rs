@@ -169,10 +169,11 @@ fn registry() -> Site {
     registry
 }
 
+const API_KEY: &str = "the-registry-key";
+
 async fn gate_with(registry: &Site) -> Gate {
-    // Cargo sets this variable for every test.
-    let keys = format!("{{url: '{}', key_env: CARGO_MANIFEST_DIR}}", registry.url_on("b.test", "/query"));
-    Gate::start(&format!("{FAST}registries: {{do-not-train: {keys}}}")).await
+    let keys = format!("{{url: '{}', key_env: REGISTRY_KEY}}", registry.url_on("b.test", "/query"));
+    Home::new(&format!("{FAST}registries: {{do-not-train: {keys}}}")).serve_in(&[("REGISTRY_KEY", API_KEY)], &[]).await
 }
 
 #[tokio::test]
@@ -194,10 +195,9 @@ async fn the_do_not_train_registry_is_asked_in_batches_and_once_for_each_url() {
     let calls = registry.seen();
     let asked: usize = calls.iter().map(|call| String::from_utf8_lossy(&call.body).lines().count()).sum();
     assert!(asked == 20 && calls.len() < 10, "{asked} URLs in {} calls", calls.len());
-    let key = std::env::var("CARGO_MANIFEST_DIR").unwrap();
-    assert_eq!(calls[0].header("authorization"), Some(&*format!("API {key}")));
+    assert_eq!(calls[0].header("authorization"), Some(&*format!("API {API_KEY}")));
     assert!(calls[0].header("user-agent").unwrap().starts_with("PoliteBot/"));
-    assert!(!["queries", "policy"].iter().any(|stream| gate.home.log_lines(stream).concat().contains(&key)));
+    assert!(!["queries", "policy"].iter().any(|stream| gate.home.log_lines(stream).concat().contains(API_KEY)));
 }
 
 #[tokio::test]
