@@ -33,6 +33,7 @@ def options() -> argparse.Namespace:
     add("--hosts", nargs="+", type=int, default=[10_000, 100_000], help="of a crawl")
     add("--stores", nargs="+", default=scale.STORES, choices=scale.STORES)
     add("--clients", type=int, default=2000, help="hosts being crawled at once")
+    add("--wire", action="store_true", help="time a crawl's requests with tcpdump too")
     chosen = parser.parse_args()
     if unknown := set(chosen.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}; use {', '.join(PARTS)}")

@@ -2,13 +2,14 @@
 
 import time
 from argparse import Namespace
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-from . import servers
+from . import servers, wire
 from .load import Job, Result, measure, print_head, print_row
 
 STORES = ["embedded", "redis"]
@@ -20,24 +21,33 @@ INTERVAL = 1000
 ARRIVALS = Path("arrivals.log")
 
 
+class Request(NamedTuple):
+    host: str
+    # The proxy's end of the connection.
+    port: int
+    seconds: float
+
+
 def crawl(options: Namespace) -> None:
+    of_wire = ["Least gap on the wire, ms", "nginx read late by up to, ms"]
     print(f"\nEach host is asked for {SITE_FILES} site files and {PAGES} pages.")
     print_head(
         *["Hosts", "Store", "Requests a second", "CPU µs per request", "Peak MiB"],
         *["Most open files", "Least gap, ms", "Gaps under 1 s", "Other work, cores"],
+        *(of_wire if options.wire else []),
     )
     for hosts in options.hosts:
         for store in options.stores:
-            crawl_once(hosts, store, options.clients)
+            crawl_once(hosts, store, options)
 
 
-def crawl_once(hosts: int, store: str, clients: int) -> None:
+def crawl_once(hosts: int, store: str, options: Namespace) -> None:
     job = Job(
         path="/small.html",
         host=f"h#.{servers.CRAWLED}",
         port=servers.HTTPS_LOGGED,
         gzip=True,
-        clients=clients,
+        clients=options.clients,
         connections="closed",
         visits=hosts,
         pages=PAGES,
@@ -47,14 +57,16 @@ def crawl_once(hosts: int, store: str, clients: int) -> None:
     with ExitStack() as stack:
         # nginx notes when it reads a request, so it must not be kept waiting for a core.
         helpers = [stack.enter_context(servers.nginx("chrt", "--fifo", "1"))]
+        if options.wire:
+            stack.enter_context(wire.capturing(job.port))
         flags = []
         if store == "redis":
             helpers.append(stack.enter_context(servers.redis()))
             flags = ["--redis", f"redis://127.0.0.1:{servers.REDIS}"]
         result = measure(job, stack.enter_context(servers.politegate(*flags)), *helpers)
 
-    gaps = gaps_at_origin()
-    requests = len(gaps) + hosts
+    logged = logged_by_origin()
+    requests, gaps = len(logged), gaps_between(logged)
     if requests != hosts * (SITE_FILES + PAGES):
         raise SystemExit(f"the origin saw {requests} requests for {hosts} hosts")
     print_row(
@@ -67,16 +79,36 @@ def crawl_once(hosts: int, store: str, clients: int) -> None:
         min(gaps),
         f"{sum(gap < INTERVAL for gap in gaps)} of {len(gaps):,}",
         f"{result.background:.2f}",
+        *(beside_the_wire(logged, wire.arrivals()) if options.wire else []),
     )
 
 
-def gaps_at_origin() -> list[int]:
+def logged_by_origin() -> list[Request]:
+    """Each with the time at which nginx began to read it."""
+    lines = map(str.split, ARRIVALS.read_text().splitlines())
+    return [
+        Request(host, int(port), float(ended) - float(took))
+        for host, port, ended, took in lines
+    ]
+
+
+def gaps_between(requests: list[Request]) -> list[int]:
     """Between one host's requests, in milliseconds."""
     arrivals = defaultdict(list)
-    for line in ARRIVALS.read_text().splitlines():
-        host, ended, took = line.split()
-        arrivals[host].append(round((float(ended) - float(took)) * 1000))
+    for request in requests:
+        arrivals[request.host].append(round(request.seconds * 1000))
     return [b - a for times in arrivals.values() for a, b in pairwise(sorted(times))]
+
+
+def beside_the_wire(logged: list[Request], seen: dict[int, list[float]]) -> list[int]:
+    """The least gap on the wire, and the longest that nginx left a request unread."""
+    counts = {port: len(times) for port, times in seen.items()}
+    if counts != Counter(request.port for request in logged):
+        raise SystemExit(f"the capture is not nginx's log:\n{wire.OUTPUT.read_text()}")
+    pending = {port: iter(times) for port, times in seen.items()}
+    sent = [each._replace(seconds=next(pending[each.port])) for each in logged]
+    late = max(a.seconds - b.seconds for a, b in zip(logged, sent, strict=True))
+    return [min(gaps_between(sent)), round(late * 1000)]
 
 
 def long_lists(options: Namespace) -> None:
