@@ -6,11 +6,11 @@ use std::net::TcpListener;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-/// Above those that browsers refuse, and below those that the system gives to whoever asks for any port. So nothing
-/// takes the port of a server that has yet to start, or that a test has killed.
+/// Above those that browsers refuse, and below those that the system gives to whoever asks for any port. So only
+/// another test process can take the port of a server that has yet to start, or that a test has killed.
 const PORTS: Range<u16> = 11_000..32_768;
 
-/// Keeps test processes that run side by side in different parts of the range.
+/// Starts test processes that run side by side in different parts of the range.
 const PROCESS_STRIDE: usize = 997;
 
 pub fn listen(ip: &str) -> TcpListener {
