@@ -14,7 +14,7 @@ use crate::target::Pattern;
 /// past a size, fatal to the whole file. No path in normal form holds this character.
 const END: char = '|';
 
-/// Up to this many rules are simply tried in turn.
+/// Up to this many rules need no index.
 const FEW: usize = 100;
 
 /// Longer delays are read as this one, which keeps arithmetic on them safe.
@@ -26,8 +26,8 @@ pub struct Rules {
     robot: OnceLock<Option<Robot>>,
     /// Names the rule behind the verdict. In order of precedence.
     rules: Vec<Rule>,
-    /// Of `rules`, if they are many.
-    sieve: Option<Box<Sieve>>,
+    /// Of `rules`.
+    sieve: Sieve,
     agents: Vec<Line>,
     delay: Option<CrawlDelay>,
     schedule: Option<Arc<Schedule>>,
@@ -75,10 +75,11 @@ impl Rules {
         // A delay binds the agents listed before it. One that stands before every group binds all.
         let ours =
             sections.iter().flat_map(|section| section.lines.iter().filter(|line| line.number > section.agent.number));
+        let sieve = if rules.len() > FEW { Sieve::by_runs } else { Sieve::by_bytes };
         Self {
             // A long file is read off the thread that serves, which is the time to do this too.
             robot: if rules.len() > FEW { robot(&rules).into() } else { OnceLock::new() },
-            sieve: (rules.len() > FEW).then(|| Sieve::new(rules.iter().map(|rule| &rule.pattern)).into()),
+            sieve: sieve(rules.iter().map(|rule| &rule.pattern)),
             rules,
             agents: sections.iter().map(|section| section.agent.clone()).collect(),
             delay: longest_delay(ours.clone()).or_else(|| longest_delay(file.preamble.iter())),
@@ -91,10 +92,9 @@ impl Rules {
         if path == "/robots.txt" {
             return Verdict { allowed: true, rule: None };
         }
-        let sieved: Option<Vec<_>> =
-            self.sieve.as_ref().map(|sieve| sieve.candidates(path).into_iter().map(|at| &self.rules[at]).collect());
-        let candidates = sieved.iter().flatten().copied().chain(self.rules.iter().take_while(|_| sieved.is_none()));
-        let mut matching = candidates.filter(|rule| rule.pattern.matches(path));
+        let sieved = self.sieve.candidates(path);
+        let candidates = sieved.iter().map(|&at| &self.rules[at]);
+        let mut matching = candidates.clone().filter(|rule| rule.pattern.matches(path));
         let Some(rule) = matching.next() else {
             return Verdict { allowed: true, rule: None };
         };
@@ -104,7 +104,7 @@ impl Rules {
             return Verdict { allowed: true, rule: cited };
         }
         // The crate tries every rule that it has, so it is quicker to hand it the few that are in question.
-        let narrowed = sieved.filter(|candidates| candidates.len() <= FEW).and_then(robot);
+        let narrowed = (self.rules.len() > FEW && sieved.len() <= FEW).then(|| robot(candidates)).flatten();
         let allowed = narrowed.as_ref().or_else(|| self.robot()).map_or(rule.allow, |robot| allows(robot, path));
         Verdict { allowed, rule: cited }
     }
@@ -291,9 +291,11 @@ mod tests {
                 let Verdict { allowed, rule } = rules.verdict(target.path());
                 (allowed, rule.map(|cited| cited.to_string()))
             };
-            let in_turn = judge(&rules);
-            rules.sieve = Some(Sieve::new(rules.rules.iter().map(|rule| &rule.pattern)).into());
-            prop_assert_eq!(judge(&rules), in_turn);
+            let by_bytes = judge(&rules);
+            rules.sieve = Sieve::by_runs(rules.rules.iter().map(|rule| &rule.pattern));
+            let by_runs = judge(&rules);
+            rules.sieve = Sieve::Bytes(vec![0; rules.rules.len()].into());
+            prop_assert_eq!([by_bytes, by_runs], [judge(&rules), judge(&rules)]);
         }
 
         #[test]
