@@ -3,13 +3,15 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use aws_lc_rs::digest::{SHA256, digest};
+
 /// `text` with control and direction-changing characters spelled out, so that a terminal shows them
 /// instead of obeying them.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let hidden = |c: char| {
         c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    if !text.contains(hidden) {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) || !text.contains(hidden) {
         return text.into();
     }
     let mut out = String::with_capacity(text.len() + 8);
@@ -26,7 +28,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 /// The start of `text`, printable and short enough to stand as evidence in a refusal or a record.
 pub fn excerpt(text: &str) -> String {
     const LONGEST: usize = 200;
-    match text.char_indices().nth(LONGEST) {
+    match (text.len() > LONGEST).then(|| text.char_indices().nth(LONGEST)).flatten() {
         Some((end, _)) => format!("{}…", printable(&text[..end])),
         None => printable(text).into_owned(),
     }
@@ -64,7 +66,13 @@ pub fn causes(error: &dyn std::error::Error) -> String {
 
 /// SHA-256 in lower-case hexadecimal.
 pub fn sha256(bytes: &[u8]) -> String {
-    data_encoding::HEXLOWER.encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes).as_ref())
+    String::from_utf8_lossy(&sha256_digits(bytes)).into()
+}
+
+pub fn sha256_digits(bytes: &[u8]) -> [u8; 64] {
+    let mut digits = [0; 64];
+    data_encoding::HEXLOWER.encode_mut(digest(&SHA256, bytes).as_ref(), &mut digits);
+    digits
 }
 
 #[cfg(test)]

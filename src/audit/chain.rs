@@ -9,12 +9,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
+use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Serialize};
 
 use super::files::{self, LogFile, Tail};
 use super::key::SigningKey;
 use crate::disk;
-use crate::text::sha256;
+use crate::text::{sha256, sha256_digits};
 
 /// A file is closed once it is this long. Compressed, it is then small enough to archive in one request.
 const FULL: u64 = 64 << 20;
@@ -104,24 +105,28 @@ impl Chain {
         self.find_head()?;
         let file = self.file_for(day)?;
         let count = entries.size_hint().0;
-        let (mut text, mut ends) = (Vec::with_capacity(count * USUAL_LINE), Vec::<Mark>::with_capacity(count));
+        let (mut text, mut ends) = (Vec::with_capacity(count * USUAL_LINE), Vec::with_capacity(count));
+        let mut line = Vec::with_capacity(USUAL_LINE);
         for entry in entries.take_while(|entry| files::day_of(entry.time) == day) {
-            let before = ends.last().unwrap_or(&self.head);
-            let line = self.line(entry, &before.hash)?;
+            self.compose(
+                &mut line,
+                entry,
+                ends.last().map_or(self.head.hash.as_bytes(), |(_, hash): &(_, [u8; 64])| hash),
+            )?;
             text.extend_from_slice(&line);
             text.push(b'\n');
-            ends.push(Mark { file: before.file, bytes: self.head.bytes + text.len() as u64, hash: sha256(&line) });
+            ends.push((self.head.bytes + text.len() as u64, sha256_digits(&line)));
         }
 
         let written = (&*file).write_all(&text);
         if written.is_err() {
             // A full disk takes a part. The whole lines in that stay.
             let length = file.metadata().map_or(0, |file| file.len());
-            ends.retain(|end| end.bytes <= length);
+            ends.retain(|(bytes, _)| *bytes <= length);
         }
         let count = ends.len();
-        if let Some(end) = ends.pop() {
-            (self.head, self.unsynced) = (end, true);
+        if let Some((bytes, hash)) = ends.pop() {
+            (self.head.bytes, self.head.hash, self.unsynced) = (bytes, String::from_utf8_lossy(&hash).into(), true);
         }
         // If the rest cannot be taken back, the file ends there.
         if written.is_err() && file.set_len(self.head.bytes).is_err() {
@@ -130,19 +135,21 @@ impl Chain {
         if count == 0 { written.map(|()| 0) } else { Ok(count) }
     }
 
-    fn line(&self, entry: &Entry, prev: &str) -> io::Result<Vec<u8>> {
-        let mut line = Vec::with_capacity(entry.fields.len() + 160);
+    fn compose(&self, line: &mut Vec<u8>, entry: &Entry, prev: &[u8]) -> io::Result<()> {
+        const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
+        line.clear();
         line.extend_from_slice(br#"{"v":1,"event":""#);
         line.extend_from_slice(entry.event.as_bytes());
-        write!(line, r#"","time":"{:.6}","#, entry.time)?;
-        for piece in [&entry.fields[1..entry.fields.len() - 1], br#","prev":""#, prev.as_bytes(), b"\""] {
+        line.extend_from_slice(br#"","time":""#);
+        TIME.print_timestamp(&entry.time, &mut *line).map_err(io::Error::other)?;
+        for piece in [b"\",", &entry.fields[1..entry.fields.len() - 1], br#","prev":""#, prev, b"\""] {
             line.extend_from_slice(piece);
         }
         if let Some(key) = &self.key {
-            key.sign(&mut line);
+            key.sign(line);
         }
         line.push(b'}');
-        Ok(line)
+        Ok(())
     }
 
     /// The end of the chain, and the file to flush for all of it to be on disk.

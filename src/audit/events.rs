@@ -35,20 +35,39 @@ impl Stream {
 pub trait Event: Serialize {
     const STREAM: Stream;
     const NAME: &'static str;
+
+    fn to_json(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
+        serde_json::to_writer(out, self)
+    }
 }
 
+/// An event that every request has lists its fields, so that their names are copied and not searched for what to escape.
 macro_rules! events {
-    ($($event:ty => $stream:ident $name:literal,)*) => {$(
+    ($($event:ty => $stream:ident $name:literal $([$first:ident $($field:ident)*])?,)*) => {$(
         impl Event for $event {
             const STREAM: Stream = Stream::$stream;
             const NAME: &'static str = $name;
+            $(fn to_json(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
+                out.extend_from_slice(concat!("{\"", stringify!($first), "\":").as_bytes());
+                serde_json::to_writer(&mut *out, &self.$first)?;
+                $(
+                    out.extend_from_slice(concat!(",\"", stringify!($field), "\":").as_bytes());
+                    serde_json::to_writer(&mut *out, &self.$field)?;
+                )*
+                out.push(b'}');
+                Ok(())
+            })?
         }
     )*};
 }
 
 events! {
-    Send<'_> => Queries "send",
-    Record => Queries "query",
+    Send<'_> => Queries "send" [id attempt client method url source_ip public_ips via],
+    Record => Queries "query" [
+        id instance client client_ip initiator method url decision reason evidence setting findings because status
+        origin_status source_ip origin_ip public_ips via user_agent client_user_agent robots wait_ms duration_ms
+        content_type content_length bytes complete inspected quote paid mode purposes policy
+    ],
     RobotsFetch<'_> => Robots "robots-fetch",
     SiteFileFetch<'_> => Robots "site-file-fetch",
     Forget<'_> => Robots "forget",
@@ -322,5 +341,24 @@ impl<'a> Payment<'a> {
 impl std::fmt::Display for Decision {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lists_of_fields_leave_none_out() {
+        fn check(event: &impl Event) {
+            let mut listed = Vec::new();
+            event.to_json(&mut listed).unwrap();
+            assert_eq!(String::from_utf8(listed).unwrap(), serde_json::to_string(event).unwrap());
+        }
+        let policy = crate::config::load(&Default::default()).unwrap().policy;
+        let record = Record::new("eu".into(), &policy, "GET", "http://a.test/\"\n".into());
+        check(&record);
+        let (id, url, source_ip) = (record.id, &record.url, [127, 0, 0, 1].into());
+        check(&Send { id, attempt: 1, client: None, method: "GET", url, source_ip, public_ips: &[], via: None });
     }
 }

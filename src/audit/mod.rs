@@ -104,7 +104,7 @@ impl Audit {
 
     fn enqueue<E: Event>(&self, event: &E, urgency: Urgency) -> Result<Place, Refusal> {
         let mut fields = Vec::with_capacity(USUAL_LINE);
-        serde_json::to_writer(&mut fields, event).map_err(|error| unavailable(&error.into()))?;
+        event.to_json(&mut fields).map_err(|error| unavailable(&error.into()))?;
         let number = self.streams[E::STREAM as usize].lock().enqueue(E::NAME, fields);
         Ok(Place { stream: E::STREAM, number, urgency })
     }
@@ -192,7 +192,7 @@ impl Audit {
 
 impl Queued {
     /// Writes it now. If that fails, what it is about must not happen.
-    fn write(self) -> Result<(), Refusal> {
+    pub fn write(self) -> Result<(), Refusal> {
         self.0.settle(self.1)
     }
 }
