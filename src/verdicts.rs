@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::policy::cool_down::{CoolDown, Running};
 use crate::policy::mark::Mark;
-use crate::policy::{Handling, Policy, Refusal};
+use crate::policy::{Handling, Policy, Refusal, SiteRules};
 use crate::store::fleet::News;
 use crate::store::{Db, Forgotten, Store, Verdict};
 use crate::target::{Host, Target};
@@ -47,8 +47,7 @@ impl Verdicts {
     }
 
     /// Refuses a request for a host that is being left alone.
-    pub async fn check_cool_down(&self, policy: &Policy, host: &Host) -> Result<(), Refusal> {
-        let rules = policy.rules_for(host);
+    pub async fn check_cool_down(&self, rules: &SiteRules, host: &Host) -> Result<(), Refusal> {
         if !rules.intercept || rules.access.challenges != Handling::Enforce {
             return Ok(());
         }
@@ -120,7 +119,7 @@ impl Verdicts {
         let known = self.hosts.lock().get(host.without_www()).cloned();
         match known {
             Some(known) => Ok(known),
-            None => self.change(host, |_, _| Ok(())).await,
+            None => Box::pin(self.change(host, |_, _| Ok(()))).await,
         }
     }
 

@@ -20,6 +20,7 @@ const LITTLE_TEXT: usize = 1000;
 /// Evidence that the head alone shows a challenge.
 pub fn in_head(status: StatusCode, headers: &HeaderMap) -> Option<String> {
     let by_header = HEADERS.iter().find_map(|(vendor, name, values)| {
+        headers.get(name)?;
         let said = |value: &&&str| field::lines(headers, name).any(|line| line.trim().eq_ignore_ascii_case(value));
         Some(format!("{vendor}: header {name}: {}", values.iter().find(said)?))
     });

@@ -1,11 +1,10 @@
 //! The guard that owns a request's record, so that there is exactly one however the request ends.
 
-use std::future::poll_fn;
+use std::net::IpAddr;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -28,6 +27,9 @@ pub struct Query {
     heir: Option<oneshot::Sender<Ended>>,
     outbox: Option<Arc<Outbox>>,
 }
+
+/// How often a request has left, and the ends of the last connection, as its record has them.
+pub struct Sends(u32, Option<IpAddr>, Option<IpAddr>, Option<Arc<str>>);
 
 /// Where a record waits for the last bytes of its response to be ready.
 pub type Outbox = Mutex<Option<Queued>>;
@@ -98,14 +100,19 @@ impl Query {
         Ok(())
     }
 
-    /// The same, once the other tasks that are ready have run, so that their lines and this one share a write.
-    pub async fn send_with_others(&mut self, ends: &Ends) -> Result<(), Refusal> {
-        let line = self.queue_send(ends)?;
-        // The line is written even if the scraper leaves meanwhile, and the record has to agree with it.
-        let before = (self.sends, self.source_ip, self.origin_ip, self.via.clone());
-        self.count_send(ends);
-        make_way().await;
-        line.write().inspect_err(|_| (self.sends, self.source_ip, self.origin_ip, self.via) = before)
+    /// The same, but the line is yet to be written, and has to be before the request leaves. It is written even if
+    /// the scraper goes away meanwhile, so the record counts the send at once.
+    pub fn send_later(&mut self, ends: &Ends) -> Result<Queued, Refusal> {
+        self.queue_send(ends).inspect(|_| self.count_send(ends))
+    }
+
+    pub fn sends(&self) -> Sends {
+        Sends(self.sends, self.source_ip, self.origin_ip, self.via.clone())
+    }
+
+    /// The line of a [later send](Self::send_later) could not be written, so the request has not left.
+    pub fn take_back(&mut self, before: Sends) {
+        Sends(self.sends, self.source_ip, self.origin_ip, self.via) = before;
     }
 
     fn queue_send(&self, ends: &Ends) -> Result<Queued, Refusal> {
@@ -203,19 +210,6 @@ impl Drop for Ended {
         }
         drop(self.audit.finish(&self.record));
     }
-}
-
-/// Lets the other tasks that are ready run first. tokio's own yield would also wait for those that they wake.
-async fn make_way() {
-    let mut has_waited = false;
-    let once = |cx: &mut Context<'_>| {
-        if std::mem::replace(&mut has_waited, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    };
-    poll_fn(once).await;
 }
 
 fn millis(time: Duration) -> u64 {

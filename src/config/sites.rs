@@ -20,7 +20,7 @@ pub fn general(keys: &PolicyKeys) -> Result<SiteRules, Mistake> {
     ] {
         justify(&mut rules, "", laid, place, because.as_ref())?;
     }
-    lay_pace(pace, "", &mut rules.pace)?;
+    lay_pace(pace, "", Arc::make_mut(&mut rules.pace))?;
     let loosened = (rules.pace.subresources > 0).then_some("pace.subresources");
     justify(&mut rules, "", Laid { loosened, first_set: None }, "pace", pace.because.as_ref())?;
     rules.payment.max_price = keys.payments.as_ref().map(|payments| payments.max_price.0);
@@ -74,7 +74,7 @@ fn exception(entry: &SiteKeys, key: &str, general: &SiteRules) -> Result<SiteRul
         lay_robots(&entry.robots, &mut rules.robots),
         entry.signals.lay(&mut rules.signals),
         entry.access.lay(&mut rules.access, PartialOrd::lt),
-        lay_pace(&entry.pace, &format!("{key}."), &mut rules.pace)?,
+        lay_pace(&entry.pace, &format!("{key}."), Arc::make_mut(&mut rules.pace))?,
         super::payments::lay(entry, &mut rules),
     ];
     if !rules.intercept
@@ -84,7 +84,7 @@ fn exception(entry: &SiteKeys, key: &str, general: &SiteRules) -> Result<SiteRul
         return Err(Mistake::at(format!("{key}.{unused}"), problem));
     }
     if rules.pace.interval.least < pace::FLOOR && entry.pace.domain_ceiling.is_none() {
-        rules.pace.domain_gap = None;
+        Arc::make_mut(&mut rules.pace).domain_gap = None;
     }
     let loosened = laid.iter().find_map(|laid| laid.loosened).or((!rules.intercept).then_some("intercept"));
     let because =

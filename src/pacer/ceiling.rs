@@ -59,7 +59,11 @@ impl Standby {
         lane.with(|pace, _| pace.share.iter_mut().for_each(|share| share.standby += 1));
         lane.desk.iter().for_each(|desk| desk.note(&lane.key));
         let settings = Settings { interval: Interval::fixed(gap), concurrency: u32::MAX, ..Settings::default() };
-        let claim = Claim { ticket: Ticket { kind: Kind::Page, ..of.ticket }, settings, asked: Default::default() };
+        let claim = Claim {
+            ticket: Ticket { kind: Kind::Page, ..of.ticket },
+            settings: settings.into(),
+            asked: Default::default(),
+        };
         Self { lane, claim, deadline }
     }
 

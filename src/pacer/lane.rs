@@ -86,22 +86,33 @@ impl Lane {
         self.pace.lock().queue.has_turn(ticket)
     }
 
+    pub fn join(&self, ticket: Ticket, woken: Arc<Notify>) {
+        self.pace.lock().queue.join(ticket, woken);
+    }
+
     /// Wakes nobody.
     pub fn with<T>(&self, work: impl FnOnce(&mut Pace, Now) -> T) -> T {
-        let (pace, now) = (&mut *self.pace.lock(), self.clock.read());
-        let now = pace.share.as_ref().map_or(now, |share| share.adjust(now));
-        work(pace, now)
+        let pace = &mut *self.pace.lock();
+        work(pace, self.now(pace))
+    }
+
+    fn now(&self, pace: &Pace) -> Now {
+        let now = self.clock.read();
+        pace.share.as_ref().map_or(now, |share| share.adjust(now))
+    }
+
+    pub fn change<T>(&self, change: impl FnOnce(&mut Pace, Now) -> T) -> T {
+        self.change_untimed(|pace| change(pace, self.now(pace)))
     }
 
     /// Every change may be the one that the first in line is waiting for, or one that the fleet must hear of.
-    pub fn change<T>(&self, change: impl FnOnce(&mut Pace, Now) -> T) -> T {
-        let result = self.with(|pace, now| {
-            let result = change(pace, now);
-            if let Some((_, first)) = pace.queue.first() {
-                first.notify_one();
-            }
-            result
-        });
+    pub fn change_untimed<T>(&self, change: impl FnOnce(&mut Pace) -> T) -> T {
+        let mut pace = self.pace.lock();
+        let result = change(&mut pace);
+        if let Some((_, first)) = pace.queue.first() {
+            first.notify_one();
+        }
+        drop(pace);
         if let Some(desk) = &self.desk {
             desk.note(&self.key);
             desk.ring();
@@ -110,7 +121,7 @@ impl Lane {
     }
 
     pub fn wake_all(&self) {
-        self.change(|pace, _| pace.wake_all());
+        self.change_untimed(|pace| pace.wake_all());
     }
 
     /// The session with Redis, in a fleet.
@@ -202,9 +213,10 @@ impl Pace {
         is_urgent: bool,
         change: impl Fn(&mut State, &Claim) -> T + Send + 'static,
     ) -> T {
+        let Some(share) = &mut self.share else { return change(&mut self.state, claim) };
         let before = self.state;
         let result = change(&mut self.state, claim);
-        if let Some(share) = self.share.as_mut().filter(|_| self.state != before) {
+        if self.state != before {
             let claim = claim.clone();
             share.changed(Box::new(move |state| drop(change(state, &claim))), is_urgent);
         }

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use hashlink::DefaultHashBuilder;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -50,7 +51,7 @@ pub struct Pacer {
     seeds: RandomState,
 }
 
-type Lanes = Arc<Mutex<HashMap<Arc<str>, Arc<Lane>>>>;
+type Lanes = Arc<Mutex<HashMap<Arc<str>, Arc<Lane>, DefaultHashBuilder>>>;
 
 /// By domain and gap, with the time of last use.
 type Ceilings = HashMap<(String, Duration), (Arc<Ceiling>, Moment)>;
@@ -161,7 +162,7 @@ async fn take_turn(
     holding: impl FnOnce(Duration, &dyn Fn() -> String),
 ) -> Result<Permit, Refusal> {
     let (woken, mut holding) = (Arc::new(Notify::new()), Some(holding));
-    lane.with(|pace, _| pace.queue.join(claim.ticket, woken.clone()));
+    lane.join(claim.ticket, woken.clone());
     let place = Place(&lane, claim.ticket);
     if let Some(desk) = &lane.desk {
         desk.note(&lane.key);
@@ -192,6 +193,6 @@ async fn take_turn(
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.0.change(|pace, _| pace.queue.leave(self.1));
+        self.0.change_untimed(|pace| pace.queue.leave(self.1));
     }
 }

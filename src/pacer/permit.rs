@@ -120,6 +120,6 @@ impl Drop for Permit {
         let _together = desk.as_ref().map(|desk| desk.together());
         self.sent();
         (self.standby, self.in_domain) = (None, None);
-        self.lane.change(|pace, _| pace.queue.finished());
+        self.lane.change_untimed(|pace| pace.queue.finished());
     }
 }

@@ -41,6 +41,15 @@ pub fn parameter<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 
 /// A media type in lower case, without its parameters. Of several, the last counts, as in a browser.
 pub fn essence(media_type: &str) -> String {
+    let is_bare = |byte: u8| byte.is_ascii_lowercase() || matches!(byte, b'/' | b'+' | b'-');
+    let (bare, rest) = media_type.split_at(media_type.bytes().take_while(|byte| is_bare(*byte)).count());
+    if bare.contains('/') && (rest.is_empty() || (rest.starts_with(';') && !rest.contains(','))) {
+        return bare.to_owned();
+    }
+    last_essence(media_type)
+}
+
+fn last_essence(media_type: &str) -> String {
     let types = split(media_type, ',').filter_map(|one| one.split([';', ' ']).next());
     types.filter(|essence| essence.contains('/')).last().unwrap_or_default().to_ascii_lowercase()
 }
@@ -57,7 +66,19 @@ pub fn media_type(content_type: Option<&HeaderValue>) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(5000))]
+
+        #[test]
+        fn the_short_way_finds_the_essence_that_the_long_one_does(written in "(text/html|a|A|1|/|\\+|;|,| |\"|<|>){0,7}") {
+            prop_assert_eq!(essence(&written), last_essence(&written));
+        }
+    }
 
     #[test]
     fn separators_inside_quotes_and_brackets_do_not_split() {

@@ -2,6 +2,7 @@
 
 use http::header::{self, HeaderName};
 use http::{HeaderMap, HeaderValue, Version};
+use smallvec::SmallVec;
 
 use super::{Reason, Refusal};
 use crate::page::decode::Coding;
@@ -28,9 +29,9 @@ pub fn pass_request(headers: &mut HeaderMap, version: Version) {
         headers.insert(header::TE, HeaderValue::from_static("trailers"));
     }
     // HTTP/2 sends cookies in pieces, and an HTTP/1.1 server reads only one line of them.
-    let cookies: Vec<_> = headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
-    if cookies.len() > 1
-        && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
+    let cookies = || headers.get_all(header::COOKIE).into_iter().map(HeaderValue::as_bytes);
+    if cookies().count() > 1
+        && let Ok(joined) = HeaderValue::from_bytes(&Vec::from_iter(cookies()).join(&b"; "[..]))
     {
         headers.insert(header::COOKIE, joined);
     }
@@ -83,13 +84,22 @@ pub fn pass_response(headers: &mut HeaderMap, origin: &Origin) -> Result<(), Ref
         return Err(Refusal::new(Reason::BadResponse, evidence));
     }
     // Chunking overrides a length, and lengths that disagree never get this far.
-    let length = list(headers, header::CONTENT_LENGTH).next().and_then(|length| length.parse::<u64>().ok());
-    match length.filter(|_| !headers.contains_key(header::TRANSFER_ENCODING)) {
-        Some(length) => headers.insert(header::CONTENT_LENGTH, length.into()),
-        None => headers.remove(header::CONTENT_LENGTH),
+    let is_clean = |length| {
+        let mut lines = headers.get_all(header::CONTENT_LENGTH).into_iter();
+        lines.next().is_some_and(|line| line == itoa::Buffer::new().format(length)) && lines.next().is_none()
     };
+    match length(headers).filter(|_| !headers.contains_key(header::TRANSFER_ENCODING)) {
+        Some(length) if is_clean(length) => {}
+        Some(length) => drop(headers.insert(header::CONTENT_LENGTH, length.into())),
+        None => drop(headers.remove(header::CONTENT_LENGTH)),
+    }
     remove_hop_by_hop(headers, |_| false);
     Ok(())
+}
+
+/// The first that `Content-Length` gives.
+pub fn length(headers: &HeaderMap) -> Option<u64> {
+    list(headers, header::CONTENT_LENGTH).next()?.parse().ok()
 }
 
 /// Takes out what would let an origin speak as the proxy, lead the scraper round it, or ask for the
@@ -130,7 +140,7 @@ fn remove_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
 }
 
 pub fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
-    let names: Vec<_> = headers.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
+    let names: SmallVec<[_; 4]> = headers.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
     for name in names {
         headers.remove(name);
     }
@@ -138,8 +148,20 @@ pub fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
 
 /// The items of a comma-separated header, over all its lines.
 pub fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let lines = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-    lines.flat_map(|line| line.split(',')).map(str::trim).filter(|item| !item.is_empty())
+    let (mut lines, mut rest) = (headers.get_all(name).into_iter(), "");
+    std::iter::from_fn(move || {
+        loop {
+            if rest.is_empty() {
+                rest = lines.next()?.to_str().unwrap_or_default();
+            }
+            let end = rest.bytes().position(|byte| byte == b',').unwrap_or(rest.len());
+            let item = rest[..end].trim_ascii();
+            rest = rest.get(end + 1..).unwrap_or_default();
+            if !item.is_empty() {
+                return Some(item);
+            }
+        }
+    })
 }
 
 /// A header's value as text. Bytes that are not UTF-8 are replaced.
@@ -149,7 +171,22 @@ pub fn text(headers: &HeaderMap, name: HeaderName) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn a_list_is_the_trimmed_items_of_its_ascii_lines(lines in prop::collection::vec("[ab, \té]{0,6}", 0..4)) {
+            let value = |line: &String| (header::TE, HeaderValue::from_bytes(line.as_bytes()).unwrap());
+            let items = lines.iter().filter(|line| line.is_ascii()).flat_map(|line| line.split(',')).map(str::trim);
+            let headers = HeaderMap::from_iter(lines.iter().map(value));
+            prop_assert!(list(&headers, header::TE).eq(items.filter(|item| !item.is_empty())));
+        }
+    }
 
     #[test]
     fn json_is_preferred_by_weight_and_then_by_order() {

@@ -83,7 +83,7 @@ pub struct SiteRules {
     pub robots: robots::Settings,
     pub signals: optout::Settings,
     pub access: access::Settings,
-    pub pace: pace::Settings,
+    pub pace: Arc<pace::Settings>,
     pub payment: payment::SiteTerms,
     /// In place of that of [`Policy::signing`].
     pub signing_form: Option<Form>,

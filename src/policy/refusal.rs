@@ -74,6 +74,7 @@ pub enum Reason {
 }
 
 impl Refusal {
+    #[cold]
     pub fn new(reason: Reason, evidence: impl Into<String>) -> Self {
         Self { reason, evidence: evidence.into(), setting: None, retry_after: None, signal: None, kept: Box::default() }
     }

@@ -2,7 +2,7 @@
 
 use http::request::Parts;
 use http::uri::{Authority, Scheme};
-use http::{Method, Uri, header};
+use http::{HeaderValue, Method, Uri, header};
 
 use super::{Reason, Refusal, SiteRules, access, headers, websocket};
 use crate::target::{Origin, Target, TargetError, masked};
@@ -17,7 +17,12 @@ pub fn target(head: &Parts, tunnel: Option<&Origin>) -> Result<Target, Refusal> 
         return Err(head_too_large());
     }
     let mut hosts = head.headers.get_all(header::HOST).into_iter();
-    let host = hosts.next().map(|host| Authority::try_from(host.as_bytes()));
+    // The usual spelling needs no parsing.
+    let is_usual = |host: &[u8]| match tunnel {
+        Some(tunnel) => tunnel.is_spelled(host),
+        None => head.uri.authority().is_some_and(|authority| authority.as_str().as_bytes() == host),
+    };
+    let host = hosts.next().map(HeaderValue::as_bytes).filter(|host| !is_usual(host)).map(Authority::try_from);
     if hosts.next().is_some() || matches!(host, Some(Err(_))) {
         return Err(Refusal::new(Reason::BadRequest, "the request needs one valid Host header"));
     }
@@ -28,9 +33,8 @@ pub fn target(head: &Parts, tunnel: Option<&Origin>) -> Result<Target, Refusal> 
         }
         return Ok(Target::from_uri(as_http(head).as_ref().unwrap_or(&head.uri))?);
     };
-    let authorities = head.uri.authority().into_iter().chain(host.iter().flatten());
-    // The usual spelling needs no parsing.
-    for authority in authorities.filter(|authority| authority.as_str() != tunnel.authority()) {
+    let in_uri = head.uri.authority().filter(|authority| !is_usual(authority.as_str().as_bytes()));
+    for authority in in_uri.into_iter().chain(host.iter().flatten()) {
         let named = Origin::new(tunnel.tls, authority)?;
         if named.host != tunnel.host || (authority.port().is_some() && named.port != tunnel.port) {
             let evidence = format!("the tunnel leads to {tunnel}, but the request inside is for {named}");

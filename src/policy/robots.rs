@@ -128,7 +128,7 @@ pub fn kept_pace(
     standing: Standing,
     settings: &Settings,
     interval: Duration,
-    wall: Moment,
+    wall: impl FnOnce() -> Moment,
     findings: &mut Findings,
 ) -> Asked {
     let asked = asked_pace(standing);
@@ -139,6 +139,7 @@ pub fn kept_pace(
         Handling::Record if findings.is_lenient() => return asked,
         Handling::Record => {}
     }
+    let wall = wall();
     let timed = asked.schedule.as_ref().and_then(|schedule| schedule.gap_at(wall));
     let gap = timed.map_or(asked.crawl_delay, |(gap, _)| gap.max(asked.crawl_delay));
     if gap > interval {

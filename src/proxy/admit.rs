@@ -42,8 +42,14 @@ impl<'a> Case<'a> {
         Self { policy, judge: policy, token: &policy.identity.name, target, rules: policy.rules_for(target.host()) }
     }
 
+    /// Those that the target is fetched under.
+    pub fn own_rules(&self) -> &'a SiteRules {
+        if Arc::ptr_eq(self.policy, self.judge) { self.rules } else { self.policy.rules_for(self.target.host()) }
+    }
+
     pub fn enquiry(&self, robots: Option<&'a Robots>) -> Enquiry<'a> {
-        Enquiry { policy: self.policy, token: self.token, target: self.target, home: robots.and_then(Robots::home) }
+        let Self { policy, token, target, .. } = *self;
+        Enquiry { policy, token, target, home: robots.and_then(Robots::home), ttl: self.own_rules().robots.ttl }
     }
 
     pub fn matters(&self, signal: Signal) -> bool {
@@ -51,6 +57,9 @@ impl<'a> Case<'a> {
     }
 
     pub fn weigh(&self, marks: &[Mark], record: &mut Record) -> Result<(), Refusal> {
+        if marks.is_empty() {
+            return Ok(());
+        }
         record.personal_data.extend(mark::personal_data(marks));
         mark::weigh(marks, self.rules, self.judge.purposes, &mut record.findings)
     }
@@ -96,7 +105,7 @@ impl Proxy {
         let admission = self.consult_robots(case, record).await;
         // A site that has challenged us may be why its robots.txt could not be read.
         if !admission.as_ref().is_err_and(|refusal| refusal.reason == Reason::Challenge) {
-            self.upstream.verdicts.check_cool_down(judge, target.host()).await?;
+            self.upstream.verdicts.check_cool_down(rules, target.host()).await?;
         }
         let admission = admission?;
         if target.path() != ROBOTS_PATH {
@@ -117,7 +126,7 @@ impl Proxy {
         }
         let robots = self.sites.robots(case.policy, target.origin(), case.token).await?;
         robots::judge(target, robots.standing(), &rules.robots, &mut record.robots, &mut record.findings)?;
-        let (interval, wall) = (rules.pace.interval.least, self.clock.read().wall);
+        let (interval, wall) = (rules.pace.interval.least, || self.clock.read().wall);
         let mut kept =
             |robots: &Robots| robots::kept_pace(robots.standing(), &rules.robots, interval, wall, &mut record.findings);
         let mut asked = kept(&robots);
@@ -149,9 +158,9 @@ impl Proxy {
         if case.matters(Signal::AiTxt) {
             case.weigh(self.sites.ai_txt(enquiry).await?.map(Mark::OptOut).as_slice(), record)?;
         }
-        if let Some(robots) = robots {
+        if let Some(licences) = robots.map(Robots::licences).filter(|named| !named.is_ok_and(<[_]>::is_empty)) {
             let licensed =
-                self.read_licences(case, robots.licences(), rsl::NamedBy::Site, &mut record.findings).await?;
+                Box::pin(self.read_licences(case, licences, rsl::NamedBy::Site, &mut record.findings)).await?;
             case.weigh(&licensed, record)?;
         }
         if let Some(registry) = case.judge.registries.do_not_train.as_ref().filter(|_| case.matters(Signal::DoNotTrain))

@@ -2,14 +2,14 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{Request, Response, Version};
 use hyper::body::{Body, Incoming};
@@ -20,10 +20,12 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::activity::{Activity, Ongoing, Streams, Watched};
+use super::aside::aside;
 use super::relay::Relay;
 use super::splice::Socket;
 use super::wire::Wire;
 use super::{Client, Proxy, respond};
+use crate::audit::Outbox;
 use crate::policy::request::{LARGEST_HEAD, claimed_in_line, head_too_large};
 use crate::policy::{Reason, Refusal};
 use crate::target::Origin;
@@ -58,9 +60,11 @@ impl Connection {
             .max_header_size(LARGEST_HEAD)
             .header_read_timeout(None)
             .serve_connection(TokioIo::new(Wire::new(io, ahead, &self.activity).for_http1()), self.service(answer));
-        let served = match self.proxy.stopping.run_until_cancelled(self.drive(&mut connection)).await {
-            Some(served) => served,
-            None => {
+        let stopping = pin!(self.proxy.stopping.cancelled());
+        let served = tokio::select! {
+            biased;
+            served = self.drive(&mut connection), if !self.proxy.stopping.is_cancelled() => served,
+            () = aside(stopping) => {
                 Pin::new(&mut connection).graceful_shutdown();
                 self.drive(&mut connection).await
             }
@@ -145,7 +149,7 @@ struct Answerer {
 impl Service<Request<Incoming>> for Answerer {
     type Response = Response<Watched<Relay>>;
     type Error = Infallible;
-    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+    type Future = Answering;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         self.activity.is_http10.store(request.version() == Version::HTTP_10, Relaxed);
@@ -154,13 +158,35 @@ impl Service<Request<Incoming>> for Answerer {
         let makes_way = request.version() != Version::HTTP_2 && request.body().is_end_stream();
         self.activity.makes_way.store(makes_way, Relaxed);
         let outbox = makes_way.then(|| self.activity.outbox.clone());
-        let answered = move |mut response: Response<Relay>| {
-            response.body_mut().record_by(outbox);
-            *socket.lock() = response.body_mut().take_socket();
-            Ok(response.map(|body| ongoing.watch(body, Relay::is_recorded)))
-        };
-        (self.answer)(request).map(answered).boxed()
+        Answering { response: (self.answer)(request), ongoing: Some(ongoing), outbox, socket }
     }
+}
+
+struct Answering {
+    response: BoxFuture<'static, Response<Relay>>,
+    /// Until it has ended.
+    ongoing: Option<Ongoing>,
+    outbox: Option<Arc<Outbox>>,
+    socket: Arc<Mutex<Option<Box<Socket>>>>,
+}
+
+impl Future for Answering {
+    type Output = Result<Response<Watched<Relay>>, Infallible>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut response = ready!(self.response.as_mut().poll(cx));
+        let Some(ongoing) = self.ongoing.take() else { return Poll::Pending };
+        response.body_mut().record_by(self.outbox.take());
+        if let Some(socket) = response.body_mut().take_socket() {
+            *self.socket.lock() = Some(socket);
+        }
+        Poll::Ready(Ok(response.map(|body| ongoing.watch(body, Relay::is_recorded))))
+    }
+}
+
+/// Makes a large future in its box, where `Box::pin` would make it on the stack and copy all its room across.
+pub fn boxed<F: Future + Send + 'static>(make: impl FnOnce() -> F) -> BoxFuture<'static, F::Output> {
+    Box::<F>::into_pin(Box::<MaybeUninit<F>>::write(Box::new_uninit(), make()))
 }
 
 pub async fn close(mut io: impl Io) {

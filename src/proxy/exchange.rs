@@ -1,7 +1,7 @@
 //! The life of one request, from top to bottom. Each phase passes it on or ends it with a [`Refusal`].
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -15,6 +15,7 @@ use super::held::Held;
 use super::relay::Relay;
 use super::{Client, Proxy, respond};
 use crate::audit::Query;
+use crate::page::field;
 use crate::policy::pace::{Claim, Kind, Ticket};
 use crate::policy::robots::{self, Standing};
 use crate::policy::{Policy, Reason, Refusal, access, headers, request, websocket};
@@ -42,15 +43,15 @@ impl Proxy {
     ) -> Response<Relay> {
         let (head, body) = request.into_parts();
         let (target, mut query) = self.receive(client, tunnel, &head);
-        let form = respond::Form::wanted_by(&head);
+        let form = || respond::Form::wanted_by(&head);
 
         let target = match target {
             Ok(target) => target,
-            Err(refusal) => return respond::refuse(&refusal, query, form),
+            Err(refusal) => return respond::refuse(&refusal, query, form()),
         };
         let _trail = match self.upstream.dialler.loops.enter(target.host(), &head.headers) {
             Ok(trail) => trail,
-            Err(refusal) => return respond::refuse(&refusal, query, form),
+            Err(refusal) => return respond::refuse(&refusal, query, form()),
         };
         match self.exchange_under_latest(client, &target, &head, Upload::new(body), &mut query).await {
             Ok((Answer::Origin(response), _)) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
@@ -60,11 +61,11 @@ impl Proxy {
                 self.receipted(Case::new(&policy, &target), &head.method, respond::relay(*response, query)).await
             }
             Ok((Answer::Emptied(emptied), _)) => respond::emptied(emptied.0, &emptied.1, query),
-            Ok((Answer::StoredRobots(robots), _)) => respond::stored(robots.file(), query, form),
+            Ok((Answer::StoredRobots(robots), _)) => respond::stored(robots.file(), query, form()),
             Err(refusal) => {
                 query.refused(&refusal);
                 let refusal = self.apply_brake(client, target.host(), refusal, &query).await;
-                respond::refusal(&refusal, query, form)
+                respond::refusal(&refusal, query, form())
             }
         }
     }
@@ -84,7 +85,7 @@ impl Proxy {
         let url =
             target.as_ref().map_or_else(|_| request::claimed_url(head, tunnel.and_then(Result::ok)), Target::masked);
         let mut query = self.begin_query(client, head.method.as_str(), url);
-        query.client_user_agent = headers::text(&head.headers, header::USER_AGENT).as_deref().map(excerpt);
+        query.client_user_agent = head.headers.get(header::USER_AGENT).map(|value| excerpt(&field::lossy(value)));
         (target, query)
     }
 
@@ -115,12 +116,10 @@ impl Proxy {
                     let answer = self.exchange(case, ticket, head, body.clone(), query).await?;
                     Ok((self.note_named(case, answer).await?, caller.policy.clone()))
                 });
-                let superseded = async {
-                    // We hold the sender, so this cannot fail. Only the exchange commits, so this needs no waker of its own.
-                    policies.changed().await.ok();
-                    poll_fn(|_| if is_committed() { Poll::Pending } else { Poll::Ready(()) }).await;
-                };
-                tokio::select! { biased; () = superseded => {}, answer = exchange => return answer }
+                // We hold the sender, so this ends only with a change.
+                if let Some(answer) = unless_superseded(exchange, pin!(policies.changed()), &is_committed).await {
+                    return answer;
+                }
             }
             query.judge_by(caller.name.clone(), &caller.policy);
         }
@@ -156,7 +155,7 @@ impl Proxy {
         }
 
         let forwarded = || request::forwarded(head, target.origin(), rules);
-        let own = policy.rules_for(target.host());
+        let own = case.own_rules();
         let claim = own.intercept.then(|| Claim { ticket, settings: own.pace.clone(), asked });
         let head_within = policy.limits.response_head;
         let errand = Errand {
@@ -239,4 +238,24 @@ impl Proxy {
         }
         refusal.retry_after(lasts - hold)
     }
+}
+
+/// Gives `exchange` up if there is a `reload` while it waits and has not committed itself. One that never waits so is
+/// spared the watch.
+fn unless_superseded<T>(
+    mut exchange: Pin<&mut impl Future<Output = T>>,
+    mut reload: Pin<&mut impl Future>,
+    is_committed: impl Fn() -> bool,
+) -> impl Future<Output = Option<T>> {
+    let mut is_waiting = false;
+    poll_fn(move |cx| {
+        if is_waiting && reload.as_mut().poll(cx).is_ready() {
+            return Poll::Ready(None);
+        }
+        if let Poll::Ready(answer) = exchange.as_mut().poll(cx) {
+            return Poll::Ready(Some(answer));
+        }
+        is_waiting = !is_committed();
+        if is_waiting { reload.as_mut().poll(cx).map(|_| None) } else { Poll::Pending }
+    })
 }

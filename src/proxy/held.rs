@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
@@ -27,10 +28,10 @@ const LARGEST_PIECE: usize = 128 << 10;
 pub struct Held {
     front: Bytes,
     /// The trailers or the failure that came after the front.
-    last: Option<Result<Frame<Bytes>, Refusal>>,
+    last: Option<Box<Result<Frame<Bytes>, Refusal>>>,
     pub download: Download,
     /// For an observed response, which is copied instead.
-    pub tee: Option<Tee>,
+    pub tee: Option<Box<Tee>>,
 }
 
 /// The front of a body while it is being read ahead.
@@ -44,6 +45,15 @@ pub struct Holding {
 impl Holding {
     pub fn new(room: Room, patience: Duration) -> Self {
         Self { bytes: Vec::new(), room, since: Instant::now(), patience }
+    }
+
+    async fn add(&mut self, data: &[u8], coming: Option<u64>, most: usize) -> Result<(), Refusal> {
+        self.make_room(self.bytes.len() + data.len(), coming, most).await?;
+        if self.bytes.len() + data.len() > most {
+            self.bytes.reserve_exact(data.len());
+        }
+        self.bytes.extend_from_slice(data);
+        Ok(())
     }
 
     /// Makes room for `needed` bytes, and for what is known or likely to follow, up to `most`.
@@ -76,27 +86,33 @@ impl Held {
         Self { front: Bytes::new(), last: None, download, tee: None }
     }
 
+    /// The start of the body, if `enough` of it is here already. That takes no room, as it would lie here anyway.
+    pub fn peek(&mut self, enough: usize) -> Option<&[u8]> {
+        match self.download.frame().now_or_never()??.map(Frame::into_data) {
+            Ok(Ok(data)) => self.front = data,
+            Ok(Err(trailers)) => self.last = Some(Ok(trailers).into()),
+            Err(failure) => self.last = Some(Err(failure).into()),
+        }
+        Some(&*self.front).filter(|front| front.len() >= enough)
+    }
+
     /// Reads ahead until the body ends or `holding` has more than `most` bytes. Says why, if it stopped before either.
     pub async fn read_ahead(&mut self, holding: &mut Holding, most: usize) -> Result<Option<String>, Refusal> {
+        let peeked = std::mem::take(&mut self.front);
+        holding.add(&peeked, self.download.size_hint().exact(), most).await?;
+        drop(peeked);
         while self.last.is_none() && !self.download.is_end_stream() && holding.bytes.len() <= most {
             let Ok(frame) = timeout_at(holding.since + holding.patience, self.download.frame()).await else {
                 return Ok(Some(format!("the body had not ended after {} (limits.hold)", span(holding.patience))));
             };
             match frame.map(|frame| frame.map(Frame::into_data)) {
-                Some(Ok(Ok(data))) => {
-                    let coming = self.download.size_hint().exact();
-                    holding.make_room(holding.bytes.len() + data.len(), coming, most).await?;
-                    if holding.bytes.len() + data.len() > most {
-                        holding.bytes.reserve_exact(data.len());
-                    }
-                    holding.bytes.extend_from_slice(&data);
-                }
-                Some(Ok(Err(trailers))) => self.last = Some(Ok(trailers)),
-                Some(Err(failure)) => self.last = Some(Err(failure)),
+                Some(Ok(Ok(data))) => holding.add(&data, self.download.size_hint().exact(), most).await?,
+                Some(Ok(Err(trailers))) => self.last = Some(Ok(trailers).into()),
+                Some(Err(failure)) => self.last = Some(Err(failure).into()),
                 None => {}
             }
         }
-        Ok(self.last.as_ref().and_then(|last| Some(last.as_ref().err()?.evidence.clone())))
+        Ok(self.last.as_ref().and_then(|last| Some(Result::as_ref(last).err()?.evidence.clone())))
     }
 
     /// Puts what was read ahead back in front. Its room is free again once the scraper has it.
@@ -138,7 +154,7 @@ impl Body for Held {
             return Poll::Ready(Some(Ok(Frame::data(piece))));
         }
         if let Some(last) = self.last.take() {
-            return Poll::Ready(Some(last));
+            return Poll::Ready(Some(*last));
         }
         let Self { download, tee, .. } = &mut *self;
         let frame = ready!(Pin::new(&mut *download).poll_frame(cx)).transpose()?;

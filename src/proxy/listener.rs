@@ -1,11 +1,12 @@
 //! The proxy's port: who may come in, and what they may ask for there.
 
 use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::request::Parts;
 use http::{Method, Request, Response, header};
 use hyper::body::Incoming;
@@ -14,8 +15,9 @@ use parking_lot::Mutex;
 use scopeguard::{ScopeGuard, guard};
 use tokio::net::{TcpListener, TcpStream};
 
+use super::aside::aside;
 use super::capacity::{Full, Seat};
-use super::connection::{Answer, Connection};
+use super::connection::{Answer, Connection, boxed};
 use super::control::Control;
 use super::relay::Relay;
 use super::tunnel::Tunnel;
@@ -58,15 +60,15 @@ impl Door {
             Err(full) => return Box::pin(connection.refuse(stream, full)).await,
         };
         let silence = self.proxy.policy().limits.silence;
-        tokio::select! { biased; () = self.attend(&connection, stream, is_local) => {}, () = connection.activity.motion.stalled(silence) => {} }
+        let stalled = pin!(connection.activity.motion.stalled(silence));
+        tokio::select! { biased; () = self.attend(&connection, stream, is_local) => {}, () = aside(stalled) => {} }
     }
 
     /// Each stage is boxed, so that thousands of idle connections keep room only for the one that they are in.
     async fn attend(self: &Arc<Self>, connection: &Connection, stream: TcpStream, is_local: bool) {
         let handover = Handover::default();
         let (door, ip, taken_over) = (self.clone(), connection.client.ip, handover.clone());
-        let answer: Answer =
-            Box::new(move |request| door.clone().answer(request, ip, is_local, taken_over.clone()).boxed());
+        let answer: Answer = Box::new(move |request| door.clone().answer(request, ip, is_local, taken_over.clone()));
         let Some((stream, ahead)) = Box::pin(connection.serve_http1(stream, Bytes::new(), None, answer)).await else {
             return;
         };
@@ -86,7 +88,7 @@ impl Door {
         ip: IpAddr,
         is_local: bool,
         handover: Handover,
-    ) -> impl Future<Output = Response<Relay>> {
+    ) -> BoxFuture<'static, Response<Relay>> {
         let client = Client { ip, credentials: Credentials::of(request.headers()) };
         let (is_control, is_connect) = (Control::is_for_us(&request), request.method() == Method::CONNECT);
         let waiting = guard((self, client, request), move |(door, client, request)| {
@@ -94,7 +96,7 @@ impl Door {
                 door.proxy.note_abandoned(&client, None, request);
             }
         });
-        async move {
+        boxed(|| async move {
             let (door, client, _) = &*waiting;
             let caller = door.authenticate(client, is_local).await;
             let (door, client, request) = ScopeGuard::into_inner(waiting);
@@ -103,9 +105,9 @@ impl Door {
             } else if caller.is_ok() && !is_connect {
                 door.proxy.handle(&client, None, request).await
             } else {
-                door.connect_or_refuse(client, caller, request.into_parts().0, handover).await
+                Box::pin(door.connect_or_refuse(client, caller, request.into_parts().0, handover)).await
             }
-        }
+        })
     }
 
     async fn connect_or_refuse(

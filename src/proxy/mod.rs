@@ -2,6 +2,7 @@
 
 mod activity;
 mod admit;
+mod aside;
 mod broker;
 mod capacity;
 mod check;

@@ -57,23 +57,23 @@ impl Proxy {
         if !case.rules.intercept {
             return self.upstream.fetch(errand, forwarded, body, query).await;
         }
-        let settings =
-            payment::allowed(case.judge.payments.as_ref(), (&head.method, case.target), !body.is_end_stream());
-        let pays = query.initiator == Initiator::Client;
-        let mut purchase = Purchase { proxy: self, errand, case, head, forwarded, settings, pays, agreed: Vec::new() };
-        // What has to do with money is boxed, since most requests have nothing to do with it.
-        let mut response = match purchase.settings {
-            Ok(_) => Box::pin(purchase.ask(errand.claim.clone(), body, purchase.upfront(query), query)).await?,
-            Err(_) => self.upstream.fetch(errand, forwarded, body, query).await?,
+        let (has_body, pays) = (!body.is_end_stream(), query.initiator == Initiator::Client);
+        let begin = || {
+            let settings = payment::allowed(case.judge.payments.as_ref(), (&head.method, case.target), has_body);
+            Box::new(Purchase { proxy: self, errand, case, head, forwarded, settings, pays, agreed: Vec::new() })
         };
-        while is_quote(case.target, response.status(), response.headers()) {
-            let (quoting, download) = response.into_parts();
-            match Box::pin(purchase.answer(&quoting, download, query)).await? {
-                Some(next) => response = next,
-                None => return Ok(Response::from_parts(quoting, Download::made(Bytes::new()))),
+        // What has to do with money is boxed, since most requests have nothing to do with it.
+        let purchase = case.judge.payments.is_some().then(begin);
+        let response = match purchase.as_ref().filter(|purchase| purchase.settings.is_ok()) {
+            Some(purchase) => Box::pin(purchase.ask(errand.claim.clone(), body, purchase.upfront(query), query)).await,
+            None => self.upstream.fetch(errand, forwarded, body, query).await,
+        };
+        match response {
+            Ok(quote) if is_quote(case.target, quote.status(), quote.headers()) => {
+                Box::pin(purchase.unwrap_or_else(begin).negotiate(quote, query)).await
             }
+            response => response,
         }
-        Ok(response)
     }
 
     /// A page that was paid for and then withheld is not bought again, and counts against its domain.
@@ -86,6 +86,21 @@ impl Proxy {
 }
 
 impl Purchase<'_> {
+    async fn negotiate(
+        &mut self,
+        mut response: Response<Download>,
+        query: &mut Query,
+    ) -> Result<Response<Download>, Refusal> {
+        while is_quote(self.case.target, response.status(), response.headers()) {
+            let (quoting, download) = response.into_parts();
+            match self.answer(&quoting, download, query).await? {
+                Some(next) => response = next,
+                None => return Ok(Response::from_parts(quoting, Download::made(Bytes::new()))),
+            }
+        }
+        Ok(response)
+    }
+
     fn upfront(&self, query: &Query) -> Option<Offer> {
         let settings = self.settings.as_ref().ok().filter(|settings| settings.offering == Offering::Upfront)?;
         let terms = self.case.rules.payment;

@@ -1,6 +1,5 @@
 //! The verdict on a response, which comes before the scraper sees its status line: first the head, then the body.
 
-use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -47,7 +46,9 @@ impl Proxy {
         let verdict = case.weigh(&marks, record).and(gathered);
         let is_the_resource =
             matches!(head.status, StatusCode::OK | StatusCode::PARTIAL_CONTENT) && method == Method::GET;
-        self.learn(case, marks, is_the_resource).await;
+        if !marks.is_empty() {
+            Box::pin(self.learn(case, marks, is_the_resource)).await;
+        }
         verdict
     }
 
@@ -65,7 +66,7 @@ impl Proxy {
         if licences.is_ok_and(<[_]>::is_empty) || stops(case, marks) {
             return Ok(());
         }
-        let mut reading = pin!(self.read_licences(case, licences, rsl::NamedBy::Response, &mut record.findings));
+        let mut reading = Box::pin(self.read_licences(case, licences, rsl::NamedBy::Response, &mut record.findings));
         marks.extend(match reading.as_mut().now_or_never() {
             Some(known) => known?,
             None => {
@@ -78,9 +79,26 @@ impl Proxy {
 
     /// Holds as much of the body as its kind calls for, and reads that.
     async fn inspect(&self, case: Case<'_>, head: &Parts, body: &mut Held) -> Result<Shown, Refusal> {
-        let inspection = Arc::new(Inspection::new(case.judge.clone(), case.token.clone(), case.target.clone(), head));
+        let inspection = Inspection::new(case.judge.clone(), case.token.clone(), case.target.clone(), head);
+        let plan = inspection.plan().or_else(|Sniff(enough)| {
+            let front = if inspection.is_encoded() { None } else { body.peek(enough) };
+            front.map(|front| inspection.plan_from(front)).ok_or(Sniff(enough))
+        });
+        match plan {
+            Ok(Plan::Skip(mark)) => Ok(Shown::unread(mark)),
+            plan => Box::pin(self.hold_and_read(case, inspection.into(), plan, body)).await,
+        }
+    }
+
+    async fn hold_and_read(
+        &self,
+        case: Case<'_>,
+        inspection: Arc<Inspection>,
+        plan: Result<Plan, Sniff>,
+        body: &mut Held,
+    ) -> Result<Shown, Refusal> {
         let begin = || Holding::new(self.rooms.read().room(case.target.host().domain()), case.policy.limits.hold);
-        let (plan, holding) = match inspection.plan() {
+        let (plan, holding) = match plan {
             Ok(plan) => (plan, None),
             Err(Sniff(enough)) => {
                 let (sniffer, mut holding) = (inspection.clone(), begin());

@@ -33,7 +33,7 @@ impl Subresources {
 impl Proxy {
     /// The allowance that covers this request, if one does.
     pub(super) fn spend_allowance(&self, case: Case<'_>, method: &Method, record: &Record) -> Option<Allowance> {
-        let most = subresources(case, case.target);
+        let most = case.own_rules().pace.subresources;
         if most == 0 || !matches!(*method, Method::GET | Method::HEAD) {
             return None;
         }
@@ -51,7 +51,7 @@ impl Proxy {
         body: &mut Held,
         record: &Record,
     ) -> Result<(), Refusal> {
-        let (most, limits) = (subresources(case, case.target), case.policy.limits);
+        let (most, limits) = (case.own_rules().pace.subresources, case.policy.limits);
         if most == 0 || !head.status.is_success() {
             return Ok(());
         }
@@ -78,15 +78,12 @@ impl Proxy {
         });
         let Some(in_body) = reading.await else { return Ok(()) };
         let links = Links::of_head(case.target, head.status, &head.headers).into_links().chain(in_body.into_links());
-        let embedded = links.filter(|link| link.embedded && subresources(case, &link.target) > 0);
+        let embedded =
+            links.filter(|link| link.embedded && case.policy.rules_for(link.target.host()).pace.subresources > 0);
         let keys: Vec<_> =
             embedded.take(Allowance::MOST_URLS).map(|link| self.subresources.key(record, &link.target)).collect();
         let allowance = came_under.unwrap_or_else(|| Allowance::new(most, self.clock.now()));
         self.subresources.allowances.lock().cover(keys, &allowance);
         Ok(())
     }
-}
-
-fn subresources(case: Case<'_>, url: &Target) -> u32 {
-    case.policy.rules_for(url.host()).pace.subresources
 }

@@ -4,7 +4,6 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use scopeguard::{ScopeGuard, guard};
 use time::OffsetDateTime;
 use tokio::io::AsyncReadExt;
@@ -12,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::connection::{Answer, Connection};
+use super::connection::{Answer, Connection, boxed};
 use super::opening::Protocol;
 use super::wire::Wire;
 use crate::ca::Authority;
@@ -66,12 +65,11 @@ impl Connection {
                 let (connection, origin, _) = &*inside;
                 connection.proxy.note_abandoned(&connection.client, Some(origin), request);
             });
-            async move {
+            boxed(|| async move {
                 let (inside, request) = ScopeGuard::into_inner(waiting);
                 let (connection, origin, agreed) = &*inside;
                 connection.proxy.handle(&connection.client, Some(agreed.as_ref().map(|()| origin)), request).await
-            }
-            .boxed()
+            })
         });
         if http2 {
             Box::pin(self.serve_http2(io, answer)).await;

@@ -3,7 +3,7 @@
 //! `ai-train=no`, `ai-input=no` and `search=no` each bind the purpose of that name. A `yes` lifts nothing
 //! that is said elsewhere, since Cloudflare sends one by default.
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use regex::regex;
 
 use super::by_path::{ByPath, addressed};
@@ -15,6 +15,7 @@ use crate::robots::File;
 use crate::text::excerpt;
 
 const FIELD: &str = "content-signal";
+static HEADER: HeaderName = HeaderName::from_static(FIELD);
 
 pub fn in_robots(file: &File, token: &str) -> ByPath {
     let mut lines = addressed(file, token, FIELD);
@@ -26,7 +27,7 @@ pub fn in_robots(file: &File, token: &str) -> ByPath {
 }
 
 pub fn in_head(headers: &HeaderMap) -> Vec<Reservation> {
-    distinct(field::lines(headers, FIELD).filter_map(|line| {
+    distinct(field::lines(headers, &HEADER).filter_map(|line| {
         let binds = Some(binds(&line)).filter(|binds| !binds.is_empty())?;
         let evidence = format!("header Content-Signal: {}", excerpt(&line));
         Some(Reservation { signal: Signal::ContentSignal, binds, evidence })

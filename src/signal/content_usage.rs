@@ -3,7 +3,7 @@
 //! `train-ai=n` binds `ai-train`, `ai-use=n` binds `ai-input`, and `search=n` binds `search`. The labels
 //! of earlier drafts are honoured too; of those, `bots`, `all` and `tdm` also bind `tdm`.
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use sfv::{Dictionary, ListEntry, Parser};
 
 use super::by_path::{ByPath, addressed};
@@ -30,8 +30,9 @@ pub fn in_robots(file: &File, token: &str) -> ByPath {
 }
 
 pub fn in_head(headers: &HeaderMap) -> Option<Reservation> {
+    static HEADER: HeaderName = HeaderName::from_static("content-usage");
     // The lines of a structured field make one dictionary (RFC 9651, section 4.2).
-    let value = field::lines(headers, "content-usage").reduce(|all, line| (all.into_owned() + ", " + &line).into())?;
+    let value = field::lines(headers, &HEADER).reduce(|all, line| (all.into_owned() + ", " + &line).into())?;
     let binds = Some(binds(&value)).filter(|binds| !binds.is_empty())?;
     Some(Reservation {
         signal: Signal::ContentUsage,

@@ -3,7 +3,7 @@
 //! `noai` and `noimageai` bind `ai-train` and `ai-input`, for whatever carries them. `noindex` and `none`
 //! bind `search`, as does `noimageindex` on an image. `noarchive` binds `archive`.
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 
 use super::{Reservation, Signal, distinct};
 use crate::page::{Page, field};
@@ -14,9 +14,11 @@ use crate::text::excerpt;
 /// Rules that are followed by a colon, and are not a crawler's name.
 const WITH_VALUE: [&str; 4] = ["max-snippet", "max-image-preview", "max-video-preview", "unavailable_after"];
 
+static HEADER: HeaderName = HeaderName::from_static("x-robots-tag");
+
 pub fn in_head(headers: &HeaderMap, token: &str) -> Vec<Reservation> {
     // Each line is read alone, or a crawler's name would reach into the next one.
-    distinct(field::lines(headers, "x-robots-tag").filter_map(|line| {
+    distinct(field::lines(headers, &HEADER).filter_map(|line| {
         let is_image = field::media_type(field::content_type(headers)).starts_with("image/");
         let binds = binds(&line, token, is_image)?;
         Some(Reservation {

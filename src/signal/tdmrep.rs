@@ -2,7 +2,7 @@
 //!
 //! It reserves all mining, so it binds `tdm`, `ai-train` and `ai-input`.
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use serde_json::Value;
 
 use super::{Reservation, Signal};
@@ -66,8 +66,12 @@ impl File {
 }
 
 pub fn in_head(headers: &HeaderMap) -> Statement {
+    static RESERVATION: HeaderName = HeaderName::from_static("tdm-reservation");
+    if !headers.contains_key(&RESERVATION) {
+        return Statement::Unset;
+    }
     let policy = field::lines(headers, "tdm-policy").next();
-    Statement::new("header", field::lines(headers, "tdm-reservation"), policy.as_deref())
+    Statement::new("header", field::lines(headers, &RESERVATION), policy.as_deref())
 }
 
 pub fn in_page(page: &Page) -> Statement {

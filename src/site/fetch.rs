@@ -97,7 +97,7 @@ impl Services {
             upload = Upload::whole(body);
         }
         headers::forward_request(&mut head.headers, url.origin(), head.version);
-        let settings = Settings { max_wait: rules.pace.max_wait.min(patience), ..rules.pace.clone() };
+        let settings = Settings { max_wait: rules.pace.max_wait.min(patience), ..Settings::clone(&rules.pace) }.into();
         let claim = Claim { ticket: self.upstream.pacer.ticket(Kind::SiteFile), settings, asked: Asked::default() };
         let longest = if heed { LONGEST_WAIT } else { LONGEST_UNHEEDED_WAIT };
         let head_within = policy.limits.response_head.min(longest);

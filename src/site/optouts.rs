@@ -29,6 +29,8 @@ pub struct Enquiry<'a> {
     pub target: &'a Target,
     /// Where the target's robots.txt lies, if that is known.
     pub home: Option<&'a Origin>,
+    /// How long the policy lets them stand.
+    pub ttl: Duration,
 }
 
 /// Absent when the file could not be had.
@@ -88,9 +90,8 @@ impl Sites {
 
 impl Enquiry<'_> {
     fn order(&self, url: Target, role: Role) -> Order {
-        let host = self.target.host();
-        let named_by = if host.is_loopback() { NamedBy::Scraper } else { NamedBy::Site };
-        Order { url, role, named_by, ttl: self.policy.rules_for(host).robots.ttl }
+        let named_by = if self.target.host().is_loopback() { NamedBy::Scraper } else { NamedBy::Site };
+        Order { url, role, named_by, ttl: self.ttl }
     }
 }
 

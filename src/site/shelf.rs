@@ -1,7 +1,7 @@
 //! Site files in memory, each with what has been made of it. One load serves however many wait for it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
@@ -36,6 +36,8 @@ type Loading<T> = Shared<BoxFuture<'static, Result<Arc<Shelved<T>>, Refusal>>>;
 
 pub struct Shelved<T> {
     pub file: SiteFile,
+    /// With the name that each was read for. Nearly every request wants the first, which needs no lock.
+    first: OnceLock<(Arc<str>, Arc<T>)>,
     readings: tokio::sync::Mutex<Vec<(Arc<str>, Arc<T>)>>,
 }
 
@@ -83,7 +85,7 @@ impl<T: Reading> Shelf<T> {
             let loaded = services
                 .load(&policy, &order)
                 .await
-                .map(|file| Arc::new(Shelved { file, readings: Default::default() }));
+                .map(|file| Arc::new(Shelved { file, first: OnceLock::new(), readings: Default::default() }));
             if let Ok(shelved) = &loaded {
                 shelves.files.insert(order.url.clone(), shelved.clone());
             }
@@ -103,12 +105,20 @@ impl<T: Reading> Shelf<T> {
 
 impl<T: Reading> Shelved<T> {
     pub async fn reading(self: &Arc<Self>, token: &Arc<str>) -> Arc<T> {
+        match self.first.get().filter(|(read_for, _)| read_for == token) {
+            Some((_, reading)) => reading.clone(),
+            None => Box::pin(self.look_for(token)).await,
+        }
+    }
+
+    async fn look_for(self: &Arc<Self>, token: &Arc<str>) -> Arc<T> {
         let mut readings = self.readings.lock().await;
         if let Some((_, reading)) = readings.iter().find(|(read_for, _)| read_for == token) {
             return reading.clone();
         }
         let (shelved, read_for) = (self.clone(), token.clone());
         let reading = Arc::new(unblock_if_large(self.file.body.len(), move || T::read(&shelved.file, &read_for)).await);
+        self.first.get_or_init(|| (token.clone(), reading.clone()));
         readings.truncate(MOST_READINGS - 1);
         readings.push((token.clone(), reading.clone()));
         reading

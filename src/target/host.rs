@@ -79,25 +79,43 @@ impl FromStr for Host {
     type Err = TargetError;
 
     fn from_str(text: &str) -> Result<Self, TargetError> {
-        let invalid = || TargetError::Host(excerpt(text));
+        let host = if is_plainly_canonical(text) { Self::named(text) } else { Self::as_a_browser_reads(text) };
+        host.ok_or_else(|| TargetError::Host(excerpt(text)))
+    }
+}
+
+impl Host {
+    fn as_a_browser_reads(text: &str) -> Option<Self> {
         if let Ok(ip) = text.parse::<IpAddr>() {
-            return Ok(ip.into());
+            return Some(ip.into());
         }
-        match url::Host::parse(text).map_err(|_| invalid())? {
-            url::Host::Ipv4(ip) => Ok(IpAddr::V4(ip).into()),
-            url::Host::Ipv6(ip) => Ok(IpAddr::V6(ip).into()),
-            url::Host::Domain(name) => {
-                let name = name.strip_suffix('.').unwrap_or(&name);
-                let in_name = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
-                let is_label = |label: &str| (1..=63).contains(&label.len()) && label.bytes().all(in_name);
-                if name.len() > 253 || !name.split('.').all(is_label) {
-                    return Err(invalid());
-                }
-                let domain = psl::domain_str(name).map_or(0, |domain| name.len() - domain.len()) as u8;
-                Ok(Self { text: name.into(), ip: None, domain })
-            }
+        match url::Host::parse(text).ok()? {
+            url::Host::Ipv4(ip) => Some(IpAddr::V4(ip).into()),
+            url::Host::Ipv6(ip) => Some(IpAddr::V6(ip).into()),
+            url::Host::Domain(name) => Self::named(name.strip_suffix('.').unwrap_or(&name)),
         }
     }
+
+    fn named(name: &str) -> Option<Self> {
+        let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+        let is_label = |label: &[u8]| (1..=63).contains(&label.len()) && label.iter().all(in_name);
+        if name.len() > 253 || !labels(name).all(is_label) {
+            return None;
+        }
+        let domain = psl::domain(name.as_bytes()).map_or(0, |domain| name.len() - domain.as_bytes().len()) as u8;
+        Some(Self { text: name.into(), ip: None, domain })
+    }
+}
+
+/// Whether it takes no more than a look to see that `text` is no address, and that a browser would leave it as it is.
+fn is_plainly_canonical(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+        && labels(text).all(|label| !label.starts_with(b"xn--"))
+        && labels(text).next_back().and_then(<[u8]>::first).is_some_and(u8::is_ascii_lowercase)
+}
+
+fn labels(name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
+    name.as_bytes().split(|byte| *byte == b'.')
 }
 
 impl From<IpAddr> for Host {
@@ -120,7 +138,10 @@ impl fmt::Display for Host {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::testing::seeded;
 
     fn host(text: &str) -> Host {
         text.parse().unwrap()
@@ -147,6 +168,15 @@ mod tests {
     fn what_is_no_host_is_refused() {
         for text in ["", ".", "a..test", "a.test..", "a b", "*.a.test", "1.2.3.4.5", &"a".repeat(64)] {
             assert!(text.parse::<Host>().is_err(), "{text:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(5000))]
+
+        #[test]
+        fn the_short_way_reads_a_name_as_the_long_one_does(text in "(a|f|x|0|9|0x|-|--|xn--|_|A|:|\\.|\\.|\\.org){0,8}") {
+            prop_assert_eq!(text.parse().ok(), Host::as_a_browser_reads(&text));
         }
     }
 

@@ -9,6 +9,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use http::HeaderValue;
 use http::uri::{Authority, PathAndQuery, Uri};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -61,12 +62,8 @@ impl Target {
             }
             None => PathAndQuery::from_static("/"),
         };
-        Ok(Self::at(origin, written))
-    }
-
-    fn at(origin: Origin, written: PathAndQuery) -> Self {
         let normal = (!path::is_plainly_normal(written.as_str())).then(|| path::normalise(written.as_str()).into());
-        Self { origin, normal, written }
+        Ok(Self { origin, normal, written })
     }
 
     /// The target of a request in absolute form, with its path and query kept byte for byte.
@@ -124,7 +121,9 @@ impl Target {
 
     /// The URL as it may be logged or shown, with the values of secret parameters masked.
     pub fn masked(&self) -> String {
-        [self.origin.scheme(), "://", &self.origin.authority(), &mask::secrets(self.written.as_str())].concat()
+        self.origin.spell(|[host, colon, port]| {
+            [self.origin.scheme(), "://", host, colon, port, &mask::secrets(self.written.as_str())].concat()
+        })
     }
 }
 
@@ -165,8 +164,9 @@ impl Origin {
     /// An authority without a port has its scheme's.
     pub fn new(tls: bool, authority: &Authority) -> Result<Self, TargetError> {
         // `Authority::port` reads an impossible port as none, which would send the request to port 80.
-        let host_and_port = authority.as_str().rsplit('@').next().unwrap_or_default();
-        let port = match host_and_port.strip_prefix(authority.host()).unwrap_or(host_and_port) {
+        let (text, host) = (authority.as_str(), authority.host());
+        let host_and_port = &text[text.bytes().rposition(|byte| byte == b'@').map_or(0, |at| at + 1)..];
+        let port = match host_and_port.strip_prefix(host).unwrap_or(host_and_port) {
             "" | ":" => default_port(tls),
             rest => {
                 let digits = rest.strip_prefix(':').unwrap_or(rest);
@@ -174,12 +174,13 @@ impl Origin {
                 port.ok_or_else(|| TargetError::Port(excerpt(digits)))?
             }
         };
-        Ok(Self { tls, host: authority.host().parse()?, port })
+        Ok(Self { tls, host: host.parse()?, port })
     }
 
-    /// The file at a fixed `path` of this origin, such as `/robots.txt`.
+    /// The file at a fixed `path` of this origin, such as `/robots.txt`, which is in normal form.
     pub fn file(&self, path: &'static str) -> Target {
-        Target::at(self.clone(), PathAndQuery::from_static(path))
+        debug_assert!(path::is_plainly_normal(path));
+        Target { origin: self.clone(), written: PathAndQuery::from_static(path), normal: None }
     }
 
     pub fn scheme(&self) -> &'static str {
@@ -188,11 +189,22 @@ impl Origin {
 
     /// The value of a `Host` header for this origin.
     pub fn authority(&self) -> String {
-        if self.port == default_port(self.tls) {
-            self.host.as_str().to_owned()
-        } else {
-            [self.host.as_str(), ":", &self.port.to_string()].concat()
-        }
+        self.spell(|pieces| pieces.concat())
+    }
+
+    pub fn host_header(&self) -> HeaderValue {
+        HeaderValue::try_from(self.authority()).expect("a host and a port are printable ASCII")
+    }
+
+    /// Whether `text` is the [authority](Self::authority), byte for byte.
+    pub fn is_spelled(&self, text: &[u8]) -> bool {
+        let rest = self.spell(|pieces| pieces.iter().try_fold(text, |rest, piece| rest.strip_prefix(piece.as_bytes())));
+        rest.is_some_and(<[u8]>::is_empty)
+    }
+
+    fn spell<T>(&self, with: impl FnOnce([&str; 3]) -> T) -> T {
+        let (host, mut digits) = (self.host.as_str(), itoa::Buffer::new());
+        with(if self.port == default_port(self.tls) { [host, "", ""] } else { [host, ":", digits.format(self.port)] })
     }
 }
 
@@ -211,6 +223,16 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn an_origin_knows_its_own_spelling_and_no_other() {
+        let spellings = ["a.test", "a.test:80", "a.test:8080", "a.test:80801", "A.test", "a.test.org", "a.tes", ""];
+        for (url, own) in [("http://a.test/", "a.test"), ("https://a.test:80/", "a.test:80")] {
+            let origin = url.parse::<Target>().unwrap().origin;
+            assert_eq!(Vec::from_iter(spellings.into_iter().filter(|it| origin.is_spelled(it.as_bytes()))), [own]);
+            assert_eq!(origin.host_header(), own);
+        }
+    }
     use crate::testing::seeded;
 
     fn requested(uri: &str) -> Result<Target, TargetError> {

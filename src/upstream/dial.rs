@@ -88,7 +88,7 @@ impl Dialler {
     }
 
     /// A new HTTP connection. One that is to `upgrade` speaks HTTP/1.1, and to the origin itself.
-    pub(super) async fn link(&self, errand: &Errand<'_>, upgrade: bool) -> Result<Link, Refusal> {
+    pub(super) async fn link(&self, errand: &Errand<'_>, upgrade: bool) -> Result<Box<Link>, Refusal> {
         let call = Call::begin(errand.policy, errand.target.origin());
         let Call { policy, origin, deadline } = call;
         let route = self.route(policy, origin, errand.named_by, deadline).await?;
@@ -105,9 +105,9 @@ impl Dialler {
         let link = if origin.tls {
             let stream = call.secure(self.connector(upgrade), stream).await?;
             let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Link::over(stream, http2, ends, path).await
+            Link::over(stream, http2, origin, ends, path).await
         } else {
-            Link::over(stream, false, ends, path).await
+            Link::over(stream, false, origin, ends, path).await
         };
         link.map_err(|error| bad_response(origin, &error))
     }

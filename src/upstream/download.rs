@@ -15,7 +15,6 @@ use super::pool::Pool;
 use super::upload::Upload;
 use crate::pacer::Permit;
 use crate::policy::{Reason, Refusal};
-use crate::target::Origin;
 use crate::text::{causes, span};
 
 /// Read only as fast as it is polled. Dropping it early stops the download.
@@ -33,8 +32,7 @@ pub struct Download {
 
 /// What a request holds until its response has ended.
 pub(super) struct Lease {
-    pub origin: Origin,
-    pub link: Link,
+    pub link: Box<Link>,
     pub pool: Arc<Pool>,
     pub upload: Upload,
 }
@@ -61,7 +59,7 @@ impl Download {
     fn end(&mut self) {
         let Some((_, lease)) = self.arriving.take() else { return };
         if !lease.link.is_shared() && lease.upload.is_end_stream() {
-            lease.pool.put(&lease.origin, lease.link);
+            lease.pool.put(lease.link);
         }
     }
 }
@@ -72,10 +70,11 @@ impl Body for Download {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
         let this = self.get_mut();
-        let Some((body, Lease { origin, .. })) = &mut this.arriving else {
+        let Some((body, Lease { link, .. })) = &mut this.arriving else {
             let made = std::mem::take(&mut this.made);
             return Poll::Ready((!made.is_empty()).then(|| Ok(Frame::data(made))));
         };
+        let origin = &link.origin;
         let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) else {
             ready!(this.timer.get_or_insert_with(|| Box::pin(sleep(this.silence))).as_mut().poll(cx));
             let evidence = format!("{origin} fell silent for {} in the middle of the body", span(this.silence));

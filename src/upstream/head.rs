@@ -1,6 +1,6 @@
 //! The wait for a response's head, and what it means when none comes.
 
-use std::pin::pin;
+use std::pin::Pin;
 use std::time::Duration;
 
 use http::Response;
@@ -40,12 +40,12 @@ impl Drop for Unanswered {
 /// Drives `response` until the deadline, which an upload may move, and tells a timed permit when the
 /// request was `written`.
 pub async fn await_head<R>(
-    response: impl Future<Output = R>,
-    written: impl Future<Output = ()>,
+    mut response: Pin<&mut impl Future<Output = R>>,
+    mut written: Pin<&mut impl Future<Output = ()>>,
     permit: &mut Option<Permit>,
     deadline: impl Fn() -> Instant,
 ) -> Option<R> {
-    let (mut response, mut written, mut unsent) = (pin!(response), pin!(written), permit.as_mut());
+    let mut unsent = permit.as_mut();
     unsent.iter_mut().for_each(|permit| permit.dispatched());
     unsent.take_if(|permit| !permit.is_timed()).into_iter().for_each(Permit::sent);
     let outcome = loop {
@@ -80,6 +80,7 @@ impl Failure {
 }
 
 impl From<Refusal> for Failure {
+    #[cold]
     fn from(refusal: Refusal) -> Self {
         Self::Final(refusal)
     }

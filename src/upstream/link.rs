@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use futures_util::future::Either;
 use http::request::Parts;
 use http::{HeaderValue, Request, Response, Uri, Version, header};
 use http_body::Body;
@@ -12,8 +13,8 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::sync::Notify;
 
+use super::gate::Gate;
 use super::loops::Loops;
 use super::{Upload, parent, write_slices};
 use crate::audit::events::Ends;
@@ -26,10 +27,12 @@ const MOST_RESPONSE_HEADERS: usize = 500;
 
 pub struct Link {
     sender: Sender,
+    pub origin: Origin,
+    /// As `Host` spells the origin.
+    host: HeaderValue,
     pub ends: Ends,
     path: Path,
-    /// Fires whenever something has been written to the socket.
-    pub written: Arc<Notify>,
+    pub gate: Arc<Gate>,
 }
 
 /// What lies between us and the origin.
@@ -47,12 +50,13 @@ enum Sender {
 }
 
 impl Link {
-    pub async fn over<T>(io: T, http2: bool, ends: Ends, path: Path) -> hyper::Result<Self>
+    /// It is boxed because each request hands it on a dozen times.
+    pub async fn over<T>(io: T, http2: bool, origin: &Origin, ends: Ends, path: Path) -> hyper::Result<Box<Self>>
     where
         T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let written = Arc::new(Notify::new());
-        let io = TokioIo::new(Wire { io, written: written.clone(), unflushed: false });
+        let gate = Arc::<Gate>::default();
+        let io = TokioIo::new(Wire { io, gate: gate.clone(), unflushed: false });
         let sender = if http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
             let (sender, connection) = builder.max_header_list_size(LARGEST_HEAD as u32).handshake(io).await?;
@@ -73,14 +77,20 @@ impl Link {
             tokio::spawn(connection.with_upgrades());
             Sender::Http1(sender)
         };
-        Ok(Self { sender, ends, path, written })
+        Ok(Box::new(Self { sender, origin: origin.clone(), host: origin.host_header(), ends, path, gate }))
     }
 
     /// Another handle on the connection, if it can carry several requests at once.
-    pub fn share(&self) -> Option<Self> {
-        let Sender::Http2(sender) = &self.sender else { return None };
-        let sender = Sender::Http2(sender.clone());
-        Some(Self { sender, ends: self.ends.clone(), path: self.path.clone(), written: self.written.clone() })
+    pub fn share(&self) -> Option<Box<Self>> {
+        let Self { sender: Sender::Http2(sender), origin, host, ends, path, gate } = self else { return None };
+        Some(Box::new(Self {
+            sender: Sender::Http2(sender.clone()),
+            origin: origin.clone(),
+            host: host.clone(),
+            ends: ends.clone(),
+            path: path.clone(),
+            gate: gate.clone(),
+        }))
     }
 
     pub fn parent(&self) -> Option<&Arc<Parent>> {
@@ -111,7 +121,8 @@ impl Link {
     /// Names `target` in the way that this connection's version does.
     pub fn address(&self, mut head: Parts, target: &Target, body: Upload) -> Result<Request<Upload>, http::Error> {
         let (origin, path) = (target.origin(), target.written().clone());
-        let absolute = |path| Uri::builder().scheme(origin.scheme()).authority(origin.authority()).path_and_query(path);
+        let absolute =
+            |path| Uri::builder().scheme(origin.scheme()).authority(self.host.as_bytes()).path_and_query(path);
         if self.is_shared() {
             head.version = Version::HTTP_2;
             head.uri = absolute(path).build()?;
@@ -125,7 +136,7 @@ impl Link {
                 Path::Direct | Path::Tunnelled(_) => path.into(),
             };
             head.headers.remove(header::TE);
-            head.headers.insert(header::HOST, origin.authority().try_into()?);
+            head.headers.insert(header::HOST, self.host.clone());
             if !body.is_end_stream() && !head.headers.contains_key(header::CONTENT_LENGTH) {
                 head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
             }
@@ -133,10 +144,14 @@ impl Link {
         Ok(Request::from_parts(head, body))
     }
 
-    pub async fn send(&mut self, request: Request<Upload>) -> hyper::Result<Response<Incoming>> {
+    /// Hands `request` to the connection at once.
+    pub fn send(
+        &mut self,
+        request: Request<Upload>,
+    ) -> impl Future<Output = hyper::Result<Response<Incoming>>> + use<> {
         match &mut self.sender {
-            Sender::Http1(sender) => sender.send_request(request).await,
-            Sender::Http2(sender) => sender.send_request(request).await,
+            Sender::Http1(sender) => Either::Left(sender.send_request(request)),
+            Sender::Http2(sender) => Either::Right(sender.send_request(request)),
         }
     }
 
@@ -149,10 +164,10 @@ impl Link {
     }
 }
 
-/// Lies between hyper and the socket, to see when a request really leaves.
+/// Lies between hyper and the socket, to keep back a request that is not logged and to see when one really leaves.
 struct Wire<T> {
     io: T,
-    written: Arc<Notify>,
+    gate: Arc<Gate>,
     unflushed: bool,
 }
 
@@ -176,6 +191,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Wire<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.gate.pass().map_err(io::Error::other)?;
         self.unflushed = true;
         write_slices(&mut self.io, cx, bufs)
     }
@@ -187,7 +203,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Wire<T> {
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.io).poll_flush(cx))?;
         if std::mem::take(&mut self.unflushed) {
-            self.written.notify_waiters();
+            self.gate.written.notify_waiters();
         }
         Poll::Ready(Ok(()))
     }

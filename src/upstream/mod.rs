@@ -4,6 +4,7 @@
 mod burst;
 mod dial;
 mod download;
+mod gate;
 mod head;
 mod link;
 mod loops;
@@ -15,6 +16,7 @@ mod tender;
 mod upload;
 
 use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -124,18 +126,24 @@ impl Upstream {
         let upload = body.clone();
         let request =
             link.address(head, target, body).map_err(|error| Refusal::new(Reason::BadRequest, causes(&error)))?;
-        if permit.as_ref().is_some_and(Permit::is_timed) {
-            query.send(&link.ends)?;
+        // A gate that stays shut ends its connection, so one that others share is not put at that risk.
+        let can_wait =
+            !link.is_shared() && errand.tender.offer.is_none() && !permit.as_ref().is_some_and(Permit::is_timed);
+        let (gate, before) = (link.gate.clone(), query.sends());
+        if can_wait {
+            gate.hold_for(query.send_later(&link.ends)?);
         } else {
-            query.send_with_others(&link.ends).await?;
+            query.send(&link.ends)?;
         }
         errand.tender.offer.inspect(|offer| offer.leaves());
 
-        let (written, sent_at) = (link.written.clone(), Instant::now());
+        let (written, sent_at) = (pin!(gate.written.notified()), Instant::now());
+        let response = pin!(link.send(request));
         let deadline = || upload.last_moved().unwrap_or(sent_at) + errand.head_within;
         let mut unanswered = Unanswered { permit, since: sent_at, heed: errand.heed };
-        let response = await_head(link.send(request), written.notified(), &mut unanswered.permit, deadline).await;
+        let response = await_head(response, written, &mut unanswered.permit, deadline).await;
         let mut permit = unanswered.permit.take();
+        gate.pass().inspect_err(|_| query.take_back(before))?;
         let response = match response {
             Some(Ok(response)) if response.status() != StatusCode::SWITCHING_PROTOCOLS => response,
             Some(Ok(response)) if upgrade && websocket::is_named(response.headers()) => response,
@@ -151,11 +159,10 @@ impl Upstream {
 
         link.screen(target.origin(), &response)?;
         query.origin_status = Some(response.status().as_u16());
-        query.content_length =
-            headers::list(response.headers(), header::CONTENT_LENGTH).next().and_then(|n| n.parse().ok());
+        query.content_length = headers::length(response.headers());
         query.content_type = field::content_type(response.headers()).map(|value| excerpt(&field::lossy(value)));
         errand.report(&mut permit, Feedback::of(response.status(), response.headers(), clock::wall())).await;
-        let lease = Lease { origin: target.origin().clone(), link, pool: self.pool.clone(), upload };
+        let lease = Lease { link, pool: self.pool.clone(), upload };
         Ok(response.map(|body| Download::new(body, lease, permit, policy.limits.silence)))
     }
 
@@ -167,7 +174,7 @@ impl Upstream {
         reuse: bool,
         upgrade: bool,
         query: &Query,
-    ) -> Result<(Option<Permit>, Link, bool), Refusal> {
+    ) -> Result<(Option<Permit>, Box<Link>, bool), Refusal> {
         let origin = errand.target.origin();
         loop {
             let mut permit = match &errand.claim {
@@ -214,7 +221,7 @@ impl Upstream {
                 return Ok((permit, link, reused));
             }
             if !link.is_shared() {
-                self.pool.put(origin, link);
+                self.pool.put(link);
             }
         }
     }
@@ -228,16 +235,17 @@ impl Upstream {
     }
 
     async fn check_cool_down(&self, errand: &Errand<'_>) -> Result<(), Refusal> {
+        let host = errand.target.host();
         match errand.claim {
-            Some(_) => self.verdicts.check_cool_down(errand.policy, errand.target.host()).await,
+            Some(_) => self.verdicts.check_cool_down(errand.policy.rules_for(host), host).await,
             None => Ok(()),
         }
     }
 
-    async fn open(&self, errand: &Errand<'_>, upgrade: bool) -> Result<Link, Refusal> {
+    async fn open(&self, errand: &Errand<'_>, upgrade: bool) -> Result<Box<Link>, Refusal> {
         let link = self.dialler.link(errand, upgrade).await?;
         if let Some(shared) = link.share() {
-            self.pool.put(errand.target.origin(), shared);
+            self.pool.put(shared);
         }
         Ok(link)
     }

@@ -17,7 +17,10 @@ use crate::target::Origin;
 const MOST_ORIGINS: u64 = 2560;
 const LONGEST_IDLE: Duration = Duration::from_secs(50);
 
-pub struct Pool(Mutex<LruCache<Origin, Vec<(Link, Instant)>>>);
+pub struct Pool(Mutex<LruCache<Origin, Idle>>);
+
+/// Each with the time of its last use, the newest last.
+type Idle = Vec<(Box<Link>, Instant)>;
 
 impl Pool {
     pub fn new() -> Self {
@@ -27,7 +30,7 @@ impl Pool {
 
     /// A connection that is ready for a request, as far as can be told from this end. Those that go by another
     /// way than `parent` were made under an earlier policy, and are closed.
-    pub async fn take(&self, origin: &Origin, parent: Option<&Arc<Parent>>) -> Option<Link> {
+    pub async fn take(&self, origin: &Origin, parent: Option<&Arc<Parent>>) -> Option<Box<Link>> {
         loop {
             let mut link = self.newest(origin, parent)?;
             if link.ready().await.is_ok() {
@@ -36,7 +39,7 @@ impl Pool {
         }
     }
 
-    fn newest(&self, origin: &Origin, parent: Option<&Arc<Parent>>) -> Option<Link> {
+    fn newest(&self, origin: &Origin, parent: Option<&Arc<Parent>>) -> Option<Box<Link>> {
         let mut pool = self.0.lock();
         let idle = pool.get_mut(origin)?;
         let (link, _) =
@@ -45,11 +48,11 @@ impl Pool {
         Some(link)
     }
 
-    pub fn put(&self, origin: &Origin, link: Link) {
+    pub fn put(&self, link: Box<Link>) {
         let mut pool = self.0.lock();
-        match pool.get_mut(origin) {
+        match pool.get_mut(&link.origin) {
             Some(idle) => idle.push((link, Instant::now())),
-            None => drop(pool.insert(origin.clone(), vec![(link, Instant::now())])),
+            None => drop(pool.insert(link.origin.clone(), vec![(link, Instant::now())])),
         }
     }
 

@@ -19,7 +19,7 @@ pub struct Tender<'a> {
 
 impl Tender<'_> {
     pub(super) fn apply(&self, headers: &mut HeaderMap) {
-        headers.extend(self.credentials.cloned().unwrap_or_default());
+        self.credentials.inspect(|&credentials| headers.extend(credentials.clone()));
         self.offer.inspect(|offer| offer.state_price(headers));
     }
 }

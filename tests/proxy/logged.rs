@@ -62,7 +62,13 @@ async fn kill_under_load(site: Site, http2: bool) {
 
 #[tokio::test]
 async fn nothing_is_sent_while_the_log_is_unwritable_and_it_recovers_by_itself() {
-    let (gate, site) = (Gate::start(FAST).await, Site::http());
+    for protocol in [Protocol::Http, Protocol::Https, Protocol::Http2] {
+        lose_the_log_for_a_while(Site::start(protocol)).await;
+    }
+}
+
+async fn lose_the_log_for_a_while(site: Site) {
+    let gate = Gate::start(FAST).await;
     gate.get(&site.url("/before")).await;
     let queries = gate.home.path("state/audit/queries");
     fs::remove_dir_all(&queries).unwrap();
@@ -73,11 +79,10 @@ async fn nothing_is_sent_while_the_log_is_unwritable_and_it_recovers_by_itself()
     fs::remove_file(&queries).unwrap();
     assert_eq!(gate.get(&site.url("/after")).await.status, 200);
     assert_eq!(site.page_targets(), ["/before", "/after"]);
-    assert_eq!(
-        gate.record(&refused).await["reason"],
-        "audit-unavailable",
-        "the refusal is logged once that is possible"
-    );
+    let record = gate.record(&refused).await;
+    assert_eq!(record["reason"], "audit-unavailable", "the refusal is logged once that is possible");
+    assert_eq!([&record["source_ip"], &record["origin_ip"]], [&Value::Null; 2], "nothing left");
+    assert_eq!(urls(&gate.home, "send"), [site.url("/after")].into());
 }
 
 /// Leaves the query log so many bytes to grow by, or any number.

@@ -84,7 +84,7 @@ fn effect(yaml: &str) -> String {
     let mut policy = Policy { hash: "".into(), ..Policy::clone(&loaded.policy) };
     // The default of `random_start` depends on the window, and so shows only in words.
     let pace = policy.general.pace.further_limits(&Asked::default());
-    policy.general.pace.hours = None;
+    std::sync::Arc::make_mut(&mut policy.general.pace).hours = None;
     format!("{policy:?} {pace:?} {:?}", loaded.retention)
 }
 

@@ -67,7 +67,7 @@ impl Rig {
 
     fn claim(&self, kind: Kind) -> Claim {
         let asked = if kind == Kind::SiteFile { Asked::default() } else { self.asked.clone() };
-        Claim { ticket: self.pacer.ticket(kind), settings: self.settings.clone(), asked }
+        Claim { ticket: self.pacer.ticket(kind), settings: self.settings.clone().into(), asked }
     }
 
     async fn permit(&self, host: &str, claim: &Claim) -> Result<Permit, Refusal> {

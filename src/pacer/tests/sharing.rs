@@ -19,7 +19,11 @@ fn at(millis: u64) -> Now {
 }
 
 fn claim(settings: Settings) -> Claim {
-    Claim { ticket: Ticket { kind: Kind::Page, team: 0, number: 0 }, settings, asked: Default::default() }
+    Claim {
+        ticket: Ticket { kind: Kind::Page, team: 0, number: 0 },
+        settings: settings.into(),
+        asked: Default::default(),
+    }
 }
 
 fn next(share: &mut Share, load: Load, millis: u64) -> Next {

@@ -56,7 +56,7 @@ pub struct Ticket {
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub ticket: Ticket,
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
     pub asked: Asked,
 }
 

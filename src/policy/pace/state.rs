@@ -121,7 +121,11 @@ impl State {
 
     /// A limit that goes by the calendar and forbids a request `at` that time, and for how long.
     fn barred(&self, claim: &Claim, at: Now) -> Option<(Duration, Cause)> {
-        let (Claim { ticket, settings, asked }, (day, time)) = (claim, days(at.wall));
+        let Claim { ticket, settings, asked } = claim;
+        if settings.daily.is_none() && settings.hours.is_none() && asked.schedule.is_none() {
+            return None;
+        }
+        let (day, time) = days(at.wall);
         let daily = settings.daily.filter(|daily| self.is_counting(day) && self.on_day >= daily.requests());
         let hours = settings
             .hours

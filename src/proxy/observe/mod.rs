@@ -106,7 +106,7 @@ impl Proxy {
             let location = headers::text(&answer.headers, header::LOCATION).filter(|_| answer.status.is_redirection());
             let pause = Feedback::of(answer.status, &answer.headers, self.clock.read().wall).retry_after();
             open.0.lock().answered(location.and_then(|to| target.join(&to).ok()), pause, self.clock.now());
-            body.tee = Some(Tee::new(self, Case { token: &token, ..case }, &answer, &body, open, witness));
+            body.tee = Some(Tee::new(self, Case { token: &token, ..case }, &answer, &body, open, witness).into());
         }
         Ok(Answer::Origin(Response::from_parts(answer, body).into()))
     }
