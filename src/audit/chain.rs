@@ -105,14 +105,11 @@ impl Chain {
         self.find_head()?;
         let file = self.file_for(day)?;
         let count = entries.size_hint().0;
-        let (mut text, mut ends) = (Vec::with_capacity(count * USUAL_LINE), Vec::with_capacity(count));
-        let mut line = Vec::with_capacity(USUAL_LINE);
+        let (mut text, mut line) = (Vec::with_capacity(count * USUAL_LINE), Vec::with_capacity(USUAL_LINE));
+        // Where in the file each line ends, and its hash.
+        let mut ends = Vec::<(u64, [u8; 64])>::with_capacity(count);
         for entry in entries.take_while(|entry| files::day_of(entry.time) == day) {
-            self.compose(
-                &mut line,
-                entry,
-                ends.last().map_or(self.head.hash.as_bytes(), |(_, hash): &(_, [u8; 64])| hash),
-            )?;
+            self.compose(&mut line, entry, ends.last().map_or(self.head.hash.as_bytes(), |(_, hash)| hash))?;
             text.extend_from_slice(&line);
             text.push(b'\n');
             ends.push((self.head.bytes + text.len() as u64, sha256_digits(&line)));
