@@ -1,4 +1,4 @@
-/// A request makes about a hundred small allocations, which the system's allocator is slower at.
+/// A request makes dozens of small allocations, which the system's allocator is slower at.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

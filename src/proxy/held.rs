@@ -98,9 +98,10 @@ impl Held {
 
     /// Reads ahead until the body ends or `holding` has more than `most` bytes. Says why, if it stopped before either.
     pub async fn read_ahead(&mut self, holding: &mut Holding, most: usize) -> Result<Option<String>, Refusal> {
-        let peeked = std::mem::take(&mut self.front);
-        holding.add(&peeked, self.download.size_hint().exact(), most).await?;
-        drop(peeked);
+        if !self.front.is_empty() {
+            let peeked = std::mem::take(&mut self.front);
+            holding.add(&peeked, self.download.size_hint().exact(), most).await?;
+        }
         while self.last.is_none() && !self.download.is_end_stream() && holding.bytes.len() <= most {
             let Ok(frame) = timeout_at(holding.since + holding.patience, self.download.frame()).await else {
                 return Ok(Some(format!("the body had not ended after {} (limits.hold)", span(holding.patience))));

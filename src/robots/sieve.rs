@@ -66,7 +66,7 @@ fn literals(pattern: &Pattern) -> impl Iterator<Item = &str> {
     pattern.as_str().split(['*', '$'])
 }
 
-/// A bit for each byte. Digits and delimiters have their own, and a letter shares one with its other case.
+/// A bit for each byte. Some share one, as a letter does with its other case.
 fn bytes_in(text: &str) -> u64 {
     text.bytes().fold(0, |all, byte| all | 1 << ((byte >> 1 & 32) | (byte & 31)))
 }

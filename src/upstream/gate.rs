@@ -6,8 +6,8 @@ use tokio::sync::Notify;
 use crate::audit::Queued;
 use crate::policy::Refusal;
 
-/// No byte passes before the `send` line that waits here is in the log. A connection writes in a task of its own, after
-/// the others that are ready have run, so by then their lines are waiting too and all share one write.
+/// No byte passes before the `send` line that waits here is in the log. A connection writes in a task of its own. On
+/// one thread that runs after the others that are ready, so by then their lines are waiting too and all share one write.
 #[derive(Default)]
 pub struct Gate {
     state: Mutex<State>,
