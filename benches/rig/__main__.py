@@ -28,8 +28,7 @@ def options() -> argparse.Namespace:
     add("--seconds", type=float, default=3, help="length of a timed run")
     add("--rows", nargs="+", default=list(peers.ROWS), choices=peers.ROWS)
     proxies = [name for name in servers.PROXIES if name != "bare"]
-    usual = [name for name in proxies if name != "guided"]
-    add("--proxies", nargs="+", default=usual, choices=proxies)
+    add("--proxies", nargs="+", default=proxies, choices=proxies)
     add("--hosts", nargs="+", type=int, default=[10_000, 100_000], help="of a crawl")
     add("--stores", nargs="+", default=scale.STORES, choices=scale.STORES)
     add("--clients", type=int, default=2000, help="hosts being crawled at once")
@@ -37,8 +36,6 @@ def options() -> argparse.Namespace:
     chosen = parser.parse_args()
     if unknown := set(chosen.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}; use {', '.join(PARTS)}")
-    if "guided" in chosen.proxies and not servers.GUIDED.exists():
-        parser.error(f"there is no {servers.GUIDED}; run benches/guided-build")
     return chosen
 
 

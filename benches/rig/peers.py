@@ -100,10 +100,7 @@ def compare_row(row: Row, origin: Server, options: Namespace) -> list[float]:
         for name, cost in costs.items()
     ]
     squid = [median(cost) for name, cost in costs.items() if name.startswith("squid")]
-    ratio = ", ".join(
-        f"{label}{median(costs[name]) / min(squid):.2f}"
-        for name, label in [("politegate", ""), ("guided", "guided ")]
-        if name in costs and squid
-    )
+    ours = costs.get("politegate")
+    ratio = f"{median(ours) / min(squid):.2f}" if ours and squid else ""
     print_row(row.title, *cells, ratio, row.target)
     return [result.background for runs in results.values() for result in runs]

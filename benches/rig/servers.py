@@ -15,7 +15,6 @@ from .process import Server, serving
 
 TOOLS = Path(os.environ["BENCH_TOOLS"])
 POLITEGATE = Path(os.environ["POLITEGATE_BIN"]).resolve()
-GUIDED = Path(os.environ["BENCH_GUIDED"])
 HERE = Path(__file__).resolve().parent
 # The unpacked packages, mounted where a server that has given up root can reach them.
 ROOT = Path("root")
@@ -99,16 +98,13 @@ def redis() -> AbstractContextManager[Server]:
 
 @contextmanager
 def politegate(
-    *flags: str,
-    policy: dict[str, object] = POLICY,
-    fresh: bool = True,
-    binary: Path = POLITEGATE,
+    *flags: str, policy: dict[str, object] = POLICY, fresh: bool = True
 ) -> Iterator[Server]:
     if fresh:
         shutil.rmtree("state", ignore_errors=True)
     Path("policy.yaml").write_text(json.dumps(policy))
     files = ["--policy", "policy.yaml", "--state", "state"]
-    command: list[str | Path] = [binary, "serve", *files, *flags]
+    command: list[str | Path] = [POLITEGATE, "serve", *files, *flags]
     with serving(command, PROXY, "state/certs/ca.pem") as server:
         # The port is open before the policy is in force.
         await_line(Path(f"{PROXY}.out"), "listening on")
@@ -158,7 +154,6 @@ def bare() -> AbstractContextManager[Server]:
 
 PROXIES: dict[str, Callable[[], AbstractContextManager[Server]]] = {
     "politegate": politegate,
-    "guided": partial(politegate, binary=GUIDED),
     "squid-peek": partial(squid, peek=True),
     "squid-bump": partial(squid, peek=False),
     "mitmproxy": mitmproxy,
