@@ -64,11 +64,10 @@ def compare(options: Namespace) -> None:
 
 
 def floor(options: Namespace) -> None:
-    """Beside a relay that has no rules. It speaks plain HTTP only."""
-    latency = replace(ROWS["latency"], job=Job(port=servers.HTTP, clients=1))
+    """Beside a relay that has no rules."""
     proxies = ["politegate", "bare", "squid-peek", "squid-bump"]
     options = Namespace(**vars(options) | {"proxies": proxies})
-    compare_rows([ROWS["http"], latency], options)
+    compare_rows([ROWS[name] for name in ["http", "https", "latency"]], options)
 
 
 def compare_rows(rows: list[Row], options: Namespace) -> None:

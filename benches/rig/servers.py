@@ -147,9 +147,10 @@ def mitmproxy() -> AbstractContextManager[Server]:
 
 
 def bare() -> AbstractContextManager[Server]:
-    return serving(
-        [TOOLS / "load/release/examples/bare", str(PROXY), "bare.log"], PROXY
-    )
+    """It shows the origin's own certificate, and makes none."""
+    tls = ["origin-ca.pem", f"leaves/{HOST}.pem", f"leaves/{HOST}.key"]
+    program = TOOLS / "load/release/examples/bare"
+    return serving([program, str(PROXY), "bare.log", *tls], PROXY, "origin-ca.pem")
 
 
 PROXIES: dict[str, Callable[[], AbstractContextManager[Server]]] = {

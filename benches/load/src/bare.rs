@@ -1,5 +1,8 @@
-//! The least that a proxy on Politegate's libraries can do: relay plain HTTP on one thread, and write two chained
-//! lines for each request. It has no rule, limit or timeout. `bare PORT LOG`
+//! The least that a proxy on Politegate's libraries can do: intercept and relay on one thread, keep the case of headers,
+//! and write two chained lines for each request. It has no rule, limit or timeout, and serves one origin.
+//! `bare PORT LOG CA LEAF KEY`
+
+mod tls;
 
 use std::fs::File;
 use std::io::Write;
@@ -8,13 +11,16 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use hyper::body::Incoming;
-use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper::server::conn::http1::Builder;
+use hyper::client::conn::http1::{self as client, SendRequest};
+use hyper::http::uri::Authority;
+use hyper::server::conn::http1 as server;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use ring::digest::{Digest, SHA256, digest};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -22,17 +28,46 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// About as long as Politegate's `send` and `query` records.
 const LINES: [usize; 2] = [400, 1000];
 
+trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
+
 struct Relay {
+    acceptor: TlsAcceptor,
+    connector: TlsConnector,
     log: Mutex<(File, Digest)>,
     idle: Mutex<Vec<SendRequest<Incoming>>>,
 }
 
 impl Relay {
-    async fn pass(self: Arc<Self>, mut request: Request<Incoming>) -> Result<Response<Incoming>> {
+    /// The load's first request arrives in one piece.
+    async fn greet(self: Arc<Self>, mut tcp: TcpStream) -> Result<()> {
+        let mut head = [0; 512];
+        let length = tcp.peek(&mut head).await?;
+        let Some(rest) = str::from_utf8(&head[..length])?.strip_prefix("CONNECT ") else {
+            return self.serve(tcp, None).await;
+        };
+        let tunnel = rest.split(' ').next().context("no authority")?.parse()?;
+        tcp.read_exact(&mut head[..length]).await?;
+        tcp.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+        let tls = self.acceptor.accept(tcp).await?;
+        self.serve(tls, Some(tunnel)).await
+    }
+
+    async fn serve(self: Arc<Self>, io: impl Io, tunnel: Option<Authority>) -> Result<()> {
+        let service = service_fn(move |request| self.clone().pass(request, tunnel.clone()));
+        Ok(server::Builder::new().preserve_header_case(true).serve_connection(TokioIo::new(io), service).await?)
+    }
+
+    async fn pass(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+        tunnel: Option<Authority>,
+    ) -> Result<Response<Incoming>> {
         let kept = self.idle.lock().unwrap().pop();
-        let mut origin = match kept {
-            Some(origin) => origin,
-            None => dial(request.uri().port_u16().context("no port")?).await?,
+        let mut origin = match (kept, tunnel) {
+            (Some(origin), _) => origin,
+            (None, Some(tunnel)) => Box::pin(self.dial_tls(tunnel)).await?,
+            (None, None) => speak(dial(request.uri().port_u16()).await?).await?,
         };
         *request.uri_mut() = request.uri().path_and_query().context("no path")?.clone().into();
         self.write(LINES[0])?;
@@ -41,6 +76,10 @@ impl Relay {
         self.write(LINES[1])?;
         self.idle.lock().unwrap().push(origin);
         Ok(response)
+    }
+
+    async fn dial_tls(&self, to: Authority) -> Result<SendRequest<Incoming>> {
+        speak(self.connector.connect(to.host().to_owned().try_into()?, dial(to.port_u16()).await?).await?).await
     }
 
     fn write(&self, length: usize) -> Result<()> {
@@ -52,24 +91,31 @@ impl Relay {
     }
 }
 
-async fn dial(port: u16) -> Result<SendRequest<Incoming>> {
-    let tcp = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+async fn dial(port: Option<u16>) -> Result<TcpStream> {
+    let tcp = TcpStream::connect((Ipv4Addr::LOCALHOST, port.context("no port")?)).await?;
     tcp.set_nodelay(true)?;
-    let (origin, connection) = handshake(TokioIo::new(tcp)).await?;
+    Ok(tcp)
+}
+
+async fn speak(io: impl Io) -> Result<SendRequest<Incoming>> {
+    let (origin, connection) = client::Builder::new().preserve_header_case(true).handshake(TokioIo::new(io)).await?;
     tokio::spawn(connection);
     Ok(origin)
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let argument = |number| std::env::args().nth(number).context("give PORT and LOG");
-    let log = (File::create(argument(2)?)?, digest(&SHA256, b""));
-    let relay = Arc::new(Relay { log: log.into(), idle: Mutex::default() });
+    let argument = |number| std::env::args().nth(number).context("usage: bare PORT LOG CA LEAF KEY");
+    let relay = Arc::new(Relay {
+        acceptor: tls::showing(argument(4)?.as_ref(), argument(5)?.as_ref())?,
+        connector: tls::trusting(argument(3)?.as_ref())?,
+        log: (File::create(argument(2)?)?, digest(&SHA256, b"")).into(),
+        idle: Mutex::default(),
+    });
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, argument(1)?.parse()?)).await?;
     loop {
-        let ((tcp, _), relay) = (listener.accept().await?, relay.clone());
+        let (tcp, _) = listener.accept().await?;
         tcp.set_nodelay(true)?;
-        let service = service_fn(move |request| relay.clone().pass(request));
-        tokio::spawn(Builder::new().serve_connection(TokioIo::new(tcp), service));
+        tokio::spawn(relay.clone().greet(tcp));
     }
 }

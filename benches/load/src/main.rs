@@ -2,6 +2,8 @@
 //! warmed up, starts on a line of input, prints its figures as JSON, and keeps its connections until the input ends.
 
 mod session;
+#[expect(dead_code, reason = "only the bare relay is a server")]
+mod tls;
 
 use std::io::stdin;
 use std::path::PathBuf;
@@ -69,7 +71,7 @@ struct Client {
 
 fn main() -> Result<()> {
     let job: Job = serde_json::from_str(&std::env::args().nth(1).context("usage: load JOB")?)?;
-    let tls = job.ca.as_deref().map(session::trusting).transpose()?;
+    let tls = job.ca.as_deref().map(tls::trusting).transpose()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(measure(Arc::new(Run { job, tls, visits: AtomicUsize::new(0) })))
 }

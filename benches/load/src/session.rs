@@ -1,18 +1,11 @@
 //! One connection, on which one request is made again and again.
 
 use std::net::Ipv4Addr;
-use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::client::Resumption;
-use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
-use tokio_rustls::rustls::pki_types::CertificateDer;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::Job;
 
@@ -22,17 +15,6 @@ impl<T: AsyncBufRead + AsyncWrite + Send + Unpin> Stream for T {}
 pub struct Session {
     stream: Box<dyn Stream>,
     request: String,
-}
-
-pub fn trusting(ca: &Path) -> Result<TlsConnector> {
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(ca)?)?;
-    #[expect(deprecated, reason = "it has no post-quantum exchange, but neither has Squid")]
-    let provider = CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..ring::default_provider() };
-    let builder = ClientConfig::builder_with_provider(provider.into());
-    let mut config = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
-    config.resumption = Resumption::disabled();
-    Ok(Arc::new(config).into())
 }
 
 impl Session {
