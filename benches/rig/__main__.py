@@ -28,7 +28,7 @@ def options() -> argparse.Namespace:
     add("--seconds", type=float, default=3, help="length of a timed run")
     add("--rows", nargs="+", default=list(peers.ROWS), choices=peers.ROWS)
     proxies = [name for name in servers.PROXIES if name != "bare"]
-    add("--proxies", nargs="+", default=proxies, choices=proxies)
+    add("--proxies", nargs="+", default=proxies, choices=proxies, help="of peers")
     add("--hosts", nargs="+", type=int, default=[10_000, 100_000], help="of a crawl")
     add("--stores", nargs="+", default=scale.STORES, choices=scale.STORES)
     add("--clients", type=int, default=2000, help="hosts being crawled at once")

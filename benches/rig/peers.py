@@ -64,10 +64,13 @@ def compare(options: Namespace) -> None:
 
 
 def floor(options: Namespace) -> None:
-    """Beside a relay that has no rules."""
+    """Beside a relay that has no rules, in those of the rows that are of 1 KB."""
     proxies = ["politegate", "bare", "squid-peek", "squid-bump"]
     options = Namespace(**vars(options) | {"proxies": proxies})
-    compare_rows([ROWS[name] for name in ["http", "https", "latency"]], options)
+    names = [name for name in options.rows if name in ("http", "https", "latency")]
+    if not names:
+        raise SystemExit("floor needs one of these in --rows: http, https, latency")
+    compare_rows([ROWS[name] for name in names], options)
 
 
 def compare_rows(rows: list[Row], options: Namespace) -> None:
