@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tokio_rustls::rustls::client::Resumption;
-use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-#[expect(deprecated, reason = "it has no post-quantum exchange, but neither has Squid")]
+/// No post-quantum exchange, since Squid has none.
 fn provider() -> Arc<CryptoProvider> {
-    CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..ring::default_provider() }.into()
+    CryptoProvider { kx_groups: vec![aws_lc_rs::kx_group::X25519], ..aws_lc_rs::default_provider() }.into()
 }
 
 pub fn trusting(ca: &Path) -> Result<TlsConnector> {
