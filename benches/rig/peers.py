@@ -31,6 +31,10 @@ class Row:
     target: float
     cost: Callable[[Result, Result], float] = cpu
 
+    def lasting(self, seconds: float) -> Job:
+        """The job, timed unless it has a number of visits."""
+        return self.job if self.job.visits else replace(self.job, seconds=seconds)
+
 
 NEW_HOSTS = Job(
     host="h#.bench.test",
@@ -57,6 +61,7 @@ ROWS = {
         memory,
     ),
 }
+BARE_ROWS = ["http", "https", "latency"]
 
 
 def compare(options: Namespace) -> None:
@@ -64,13 +69,13 @@ def compare(options: Namespace) -> None:
 
 
 def floor(options: Namespace) -> None:
-    """Beside a relay that has no rules, in those of the rows that are of 1 KB."""
+    """Beside a relay that has no rules."""
     proxies = ["politegate", "bare", "squid-peek", "squid-bump"]
     options = Namespace(**vars(options) | {"proxies": proxies})
-    names = [name for name in options.rows if name in ("http", "https", "latency")]
-    if not names:
-        raise SystemExit("floor needs one of these in --rows: http, https, latency")
-    compare_rows([ROWS[name] for name in names], options)
+    if rows := [ROWS[name] for name in options.rows if name in BARE_ROWS]:
+        compare_rows(rows, options)
+    else:
+        print(f"\nThe bare relay runs only these rows: {', '.join(BARE_ROWS)}.")
 
 
 def compare_rows(rows: list[Row], options: Namespace) -> None:
@@ -86,7 +91,7 @@ def compare_rows(rows: list[Row], options: Namespace) -> None:
 
 def compare_row(row: Row, origin: Server, options: Namespace) -> list[float]:
     """Returns the background load of each run."""
-    job = row.job if row.job.visits else replace(row.job, seconds=options.seconds)
+    job = row.lasting(options.seconds)
     costs, results = defaultdict(list), defaultdict(list)
     for _ in range(options.repeats):
         direct = measure(job, None, origin) if row.cost is added_latency else None

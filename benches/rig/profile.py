@@ -4,12 +4,12 @@ import re
 import signal
 import subprocess
 from argparse import Namespace
-from collections import Counter
-from dataclasses import replace
+from collections import Counter, defaultdict
+from statistics import mean
 
 from . import servers
-from .load import measure, print_head, print_row
-from .peers import ROWS, Row
+from .load import Job, measure, print_head, print_row
+from .peers import BARE_ROWS, ROWS
 from .process import Server
 
 SOCKETS, FILES = "Kernel: sockets and scheduling", "Kernel: files"
@@ -24,6 +24,7 @@ OWNERS = {
     "HTTP": r"hyper|http::|httparse|bytes::",
     "The async runtime": r"tokio|mio::|futures_",
 }
+PARTS = [SOCKETS, FILES, *OWNERS, OURS]
 
 
 def owner(stack: list[str]) -> str:
@@ -37,23 +38,30 @@ def owner(stack: list[str]) -> str:
     return next(found, OURS)
 
 
-def sample(row: Row, origin: Server, seconds: float) -> Counter[str]:
-    job = row.job if row.job.visits else replace(row.job, seconds=seconds)
-    with servers.politegate() as proxy:
+def sample(job: Job, name: str, origin: Server) -> dict[str, float]:
+    """Each owner's CPU µs per request, in one run of the named proxy."""
+    with servers.PROXIES[name]() as proxy:
         record = ["record", "--quiet", "-e", "cpu-clock", "-g", "-p", str(proxy.pid)]
         with subprocess.Popen(["perf", *record, "--output", "perf.data"]) as perf:
-            measure(job, proxy, origin)
+            micros = measure(job, proxy, origin).micros
             perf.send_signal(signal.SIGINT)
     script = ["perf", "script", "--input", "perf.data", "--fields", "ip,sym"]
     stacks = subprocess.run(script, check=True, capture_output=True, text=True).stdout
     samples = (stack.strip().splitlines() for stack in stacks.split("\n\n"))
-    return Counter(owner(stack) for stack in samples if stack)
+    counts = Counter(owner(stack) for stack in samples if stack)
+    return {part: micros * counts[part] / counts.total() for part in PARTS}
 
 
 def profile(options: Namespace) -> None:
-    rows = [ROWS[name] for name in options.rows]
+    columns = [(row, "politegate") for row in options.rows]
+    columns += [(row, "bare") for row in options.rows if row in BARE_ROWS]
+    runs = defaultdict(list)
     with servers.nginx() as origin:
-        counts = [sample(row, origin, options.seconds) for row in rows]
-    print_head("Share of CPU time", *(row.title for row in rows))
-    for name in [SOCKETS, FILES, *OWNERS, OURS]:
-        print_row(name, *(f"{count[name] / count.total():.0%}" for count in counts))
+        for _ in range(options.repeats):
+            for row, name in columns:
+                job = ROWS[row].lasting(options.seconds)
+                runs[f"{row}, {name}"].append(sample(job, name, origin))
+    print_head("Mean CPU µs per request", *runs)
+    for part in PARTS:
+        costs = (mean(run[part] for run in column) for column in runs.values())
+        print_row(part, *(f"{cost:,.0f}" for cost in costs))
